@@ -5,7 +5,7 @@ A *unit* is a row of `simus`, and an *option* is a scenario. Arrays are shaped (
 responses, a meta-model or a soil model, provides the attributes and methods of `Responses`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal, Protocol
@@ -198,7 +198,7 @@ class CarbonPaths:
     last_simulated_year: int  # of the baselines' runs
     mean: np.ndarray  # (years, units), in t C/ha
     lowest: float  # 0 for a stock, and minus infinity for a gain
-    extrapolated: np.ndarray  # (years, units)
+    find_extrapolated: Callable[[], np.ndarray]  # (years, units); slow, and seldom wanted
     errors: Sequence[PathError]
     # A standard normal score becomes an error of so many standard deviations; both are ascending.
     error_shape: tuple[np.ndarray, np.ndarray]

@@ -175,7 +175,7 @@ def read_cube(
         soc.shape != runs.shape or len(runs.groups) > 1
     ):  # timed runs can be placed only once the baseline is known
         soc = runs.by_age("soc_t_c_ha", climate, baseline)
-    soc[:, :, : settings.spin_up_years] = np.nan
+    soc = np.where(np.arange(len(years)) < settings.spin_up_years, np.nan, soc)
     known = ~np.isnan(soc)
     if (longest := known.sum(2).max()) < MIN_YEARS:
         after = " after the spin-up" if settings.spin_up_years else ""

@@ -62,7 +62,7 @@ class RegionFlows:
         of_grain, of_straw = (self._crop_shares(name, years) for name in (GRAIN, STRAW))
         shares = {flow.GRAIN: of_grain, flow.STRAW_REMOVED: of_straw, flow.STRAW_RETAINED: of_straw}
         by_crop = {name: amounts[name] * share for name, share in shares.items()}
-        return Flows(amounts, self._by_crop[0], by_crop)
+        return Flows(amounts, self._crops, by_crop)
 
     def _amounts(self, years: np.ndarray, start_year: int, climate: str | None) -> dict[str, np.ndarray]:
         """Each flow in years in which the options are followed, modelled where a SimU has no run."""
@@ -137,7 +137,7 @@ class RegionFlows:
             if (missing := np.isnan(values)).any():
                 values = _completed(values, self._has_row(group))
                 missing = np.isnan(values)
-                values[missing] = 0
+                values = fill(values, 0)
             self._yearly_cache[name, group] = values, 1.0 - missing if missing.any() else None
         (values, known), weights = self._yearly_cache[name, group], self._weights(years)
         with np.errstate(invalid="ignore"):
@@ -184,25 +184,28 @@ class RegionFlows:
         return fill(means, np.maximum(fill(level, of_site.at(scores)[:, 0, 0])[:, None] + managed, 0))
 
     @cached_property
-    def _by_crop(self) -> tuple[tuple[str, ...], Mapping[str, coo_array]]:
-        """The crops, and `Runs.sums_by` them of the constant runs' grain and straw."""
+    def _by_crop(self) -> tuple[list[str], Mapping[str, coo_array]]:
+        """The crops' names as the rows have them, and `Runs.sums_by` them of grain and straw."""
         runs = self.runs
         if self._harvests is not None and len(self._harvests):
             runs = Runs(self._harvests, self._model.simu_ids, self._model.scenarios, self._years)
         if "crop" not in runs.rows.column_names:
-            return ("",), {}
+            return [""], {}
         names, name_of_row = text_codes(runs.rows["crop"])
-        crops, position = np.unique(names, return_inverse=True)
-        crop = position.take(name_of_row)
-        sums = {name: runs.sums_by(name, crop, len(crops), self._reference) for name in (GRAIN, STRAW)}
-        return tuple(crops.tolist()), sums
+        sums = {name: runs.sums_by(name, name_of_row, len(names), self._reference) for name in (GRAIN, STRAW)}
+        return names, sums
+
+    @property
+    def _crops(self) -> tuple[str, ...]:
+        return tuple(sorted(set(self._by_crop[0])))
 
     def _crop_shares(self, name: str, years: np.ndarray) -> np.ndarray:
         """(crops, SimUs, scenarios): each crop's share in the run; or else in its SimU, or in the region."""
-        crops, yearly = self._by_crop
+        crops, (names, yearly) = self._crops, self._by_crop
         shares = np.full((len(crops), 1, 1), 1 / len(crops))
         if len(crops) > 1:
-            totals = (yearly[name] @ self._weights(years)).reshape(len(crops), *self.runs.shape[:2])
+            by_name = (yearly[name] @ self._weights(years)).reshape(len(names), *self.runs.shape[:2])
+            totals = np.array([by_name[np.array(names) == crop].sum(0) for crop in crops])
             with np.errstate(invalid="ignore"):
                 for sums in (totals.sum((1, 2), keepdims=True), totals.sum(2, keepdims=True), totals):
                     shares = fill(sums / sums.sum(0), shares)

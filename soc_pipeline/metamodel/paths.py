@@ -58,7 +58,7 @@ def carbon_paths(
         last_simulated_year=model.first_year + int(model.scenario_years[model.baseline].min()) - 1,
         mean=prediction.mean[:, 0].T.copy(),
         lowest=prediction.lowest,
-        extrapolated=model.extrapolation(management, years, **when).any[:, 0].T,
+        find_extrapolated=lambda: model.extrapolation(management, years, **when).any[:, 0].T,
         errors=_errors(prediction, np.array(years) - runs_from + 1 - model.scenario_years.max()),
         error_shape=(normal_scores(levels), prediction.bands.multiples(levels)),
         random_weather_from=resample_from,

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
-from functools import cache
+from functools import cache, lru_cache
 from typing import cast
 
 import numpy as np
@@ -53,8 +53,9 @@ class ModelResponses:
         self._flows = cache(read_flows)
         self.region, self.scenarios, self.simulator = model.region, model.scenarios, simulator_of(scenarios)
         self.first_year, self.last_simulated_year = model.first_year, model.last_simulated_year
-        self._described = scenarios.set_index("scenario").reindex(list(model.scenarios))
-        self.practices = tuple(self._described["practice"].fillna(""))
+        position = {name: row for row, name in enumerate(scenarios["scenario"])}
+        self._described = scenarios.take([position[name] for name in model.scenarios])
+        self.practices = tuple(name if isinstance(name, str) else "" for name in self._described["practice"])
         self.climates = tuple(climate_name(model, name) for name in model.climates.names)
         self.correction_relative_sd = model.correction.relative_sd
         self.measured_kinds = cast(tuple[PracticeKind, ...], model.correction.kinds)
@@ -62,6 +63,7 @@ class ModelResponses:
 
     def _select(self, model: RegionModel, units: np.ndarray) -> None:
         self._model, self._units = model, units
+        self._effect_parts = lru_cache(1)(model.effect_parts)  # the gain's kinds and materials both need them
         self.simu_ids, self.baseline, self.n_rate_kg_ha = model.simu_ids, model.baseline, model.sites.n_kg_ha
         shape, terms = self.n_rate_kg_ha.shape, model.management_terms
         self.available = (
@@ -89,14 +91,14 @@ class ModelResponses:
     def gain_by_kind(
         self, years: Sequence[int], conditions: Conditions = THROUGHOUT
     ) -> Mapping[PracticeKind, np.ndarray]:
-        parts, levers, _ = self._model.effect_parts(years, **self._keywords(conditions))
+        parts, levers, _ = self._effect_parts(tuple(years), **self._keywords(conditions))
         return by_kind(self._model.management_terms, parts, levers)
 
     def gain_by_material(
         self, years: Sequence[int], conditions: Conditions = THROUGHOUT
     ) -> Mapping[Material, np.ndarray]:
         """Retention's part is straw's. A practice's is an amendment's, if it changes the amount spread."""
-        (_, of_retention, of_practice), _, _ = self._model.effect_parts(years, **self._keywords(conditions))
+        (_, of_retention, of_practice), _, _ = self._effect_parts(tuple(years), **self._keywords(conditions))
         gains: dict[Material, np.ndarray] = {"straw": of_retention}
         spread = (
             self._described.reindex(columns=["amendment_c_t_c_ha", "organic_n_kg_ha"]).fillna(0).to_numpy()

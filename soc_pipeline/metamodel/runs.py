@@ -1,5 +1,6 @@
 """The rows of a hypercube as dense arrays of (SimUs, scenarios, years), with NaN where there is no row."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 from scipy.sparse import coo_array
 
 from soc_pipeline.contracts.responses import Conditions
+from soc_pipeline.metamodel.gaps import fill
 
 RUN_LABELS = ("climate", "start_year", "end_year")  # each may be absent
 KEY_COLUMNS = ("simu_id", "scenario", "year", *RUN_LABELS)
@@ -25,25 +27,30 @@ class Runs:
     def __init__(self, rows: pa.Table, simu_ids: np.ndarray, scenarios: Sequence[str], years: range) -> None:
         self.rows, self.years = rows, years
         self.shape = (len(simu_ids), len(scenarios), len(years))
-        simu = pc.index_in(rows["simu_id"], pa.array(simu_ids)).fill_null(-1).to_numpy()
-        names, name_of_row = text_codes(rows["scenario"])
-        self._scenario = pd.Index(scenarios).get_indexer(names).take(name_of_row)
-        self._year = rows["year"].to_numpy() - years.start
-        self._run = simu.astype(np.intp) * len(scenarios) + self._scenario
-        inside = (simu >= 0) & (self._scenario >= 0) & (self._year >= 0) & (self._year < len(years))
+        # Each row's position among the runs, which are SimUs x scenarios; among the years; and among both.
+        self._run = _run_of_rows(rows, simu_ids, scenarios)
+        self._year = rows["year"].to_numpy().astype(np.int32) - years.start
+        self._cell = self._run * len(years) + self._year
+        inside = (self._run >= 0) & (self._year >= 0) & (self._year < len(years))
         # The positions of each group's rows.
         self.groups = _groups(rows)
         if not inside.all():
             self.groups = {name: positions[inside[positions]] for name, positions in self.groups.items()}
-        self._cell = self._run * len(years) + self._year
+        self._is_dense = np.array_equal(self._cell, np.arange(math.prod(self.shape), dtype=np.int32))
 
     def of(self, column: str | np.ndarray, conditions: Conditions) -> np.ndarray:
-        """A column of the table, or a value for each of its rows, in the runs made under these conditions."""
+        """A column of the table, or a value for each of its rows, in the runs made under these conditions.
+
+        The result may be a read-only view of the table.
+        """
+        if isinstance(column, str) and column not in self.rows.column_names:
+            return np.full(self.shape, np.nan)
+        chosen = self._rows_of(conditions)
+        by_row = np.asarray(self.rows[column].to_numpy() if isinstance(column, str) else column, float)
+        if self._is_dense and isinstance(chosen, slice):
+            return by_row.reshape(self.shape)
         values = np.full(self.shape, np.nan)
-        if not isinstance(column, str) or column in self.rows.column_names:
-            by_row = self.rows[column].to_numpy() if isinstance(column, str) else column
-            chosen = self._rows_of(conditions)
-            values.reshape(-1)[self._cell[chosen]] = by_row[chosen]
+        values.reshape(-1)[self._cell[chosen]] = by_row[chosen]
         return values
 
     def by_age(
@@ -75,13 +82,13 @@ class Runs:
         It is (labels x SimUs x scenarios, years), so its product with a weight for each year gives sums.
         """
         chosen, n_runs = self._rows_of(conditions), self.shape[0] * self.shape[1]
-        values = self.rows[column].fill_null(0).to_numpy()[chosen]
+        values = self.rows[column].to_numpy()[chosen]
         place = label[chosen] * n_runs + self._run[chosen], self._year[chosen]
-        return coo_array((values, place), (n_labels * n_runs, self.shape[2]))
+        return coo_array((fill(values, 0), place), (n_labels * n_runs, self.shape[2]))
 
     def rows_by_scenario(self, conditions: Conditions) -> np.ndarray:
         """(scenarios,): how many rows each has under these conditions."""
-        return np.bincount(self._scenario[self._rows_of(conditions)], minlength=self.shape[1])
+        return np.bincount(self._run[self._rows_of(conditions)] % self.shape[1], minlength=self.shape[1])
 
     def _rows_of(self, conditions: Conditions) -> np.ndarray | slice:
         """The index of a group's rows. If they are all the rows, it is a slice, which copies nothing."""
@@ -101,8 +108,25 @@ class Runs:
 def text_codes(column: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
     """A text column's distinct values, and each row's position among them. A missing value counts as ""."""
     encoded = column.cast(pa.dictionary(pa.int32(), pa.string())).combine_chunks()
-    names = encoded.dictionary.to_pylist() + [""] * bool(encoded.null_count)
-    return names, encoded.indices.fill_null(len(names) - 1).to_numpy()
+    names = encoded.dictionary.to_pylist()
+    if encoded.null_count:
+        return [*names, ""], encoded.indices.fill_null(len(names)).to_numpy()
+    return names, encoded.indices.to_numpy()
+
+
+def _run_of_rows(rows: pa.Table, simu_ids: np.ndarray, scenarios: Sequence[str]) -> np.ndarray:
+    """SimU x the number of scenarios + scenario, as positions; -1 if either is not listed.
+
+    A run's rows usually follow each other, so only the first of each such stretch is looked up.
+    """
+    ids, (names, codes) = rows["simu_id"].to_numpy(), text_codes(rows["scenario"])
+    is_first = np.ones(len(rows), bool)
+    is_first[1:] = (ids[1:] != ids[:-1]) | (codes[1:] != codes[:-1])
+    first = np.flatnonzero(is_first)
+    simu = pd.Index(simu_ids).get_indexer(ids[first])
+    scenario = pd.Index(scenarios).get_indexer(names)[codes[first]]
+    run = np.where((simu >= 0) & (scenario >= 0), simu * len(scenarios) + scenario, -1)
+    return run.astype(np.int32).repeat(np.diff(first, append=len(rows)))
 
 
 def _groups(rows: pa.Table) -> dict[Conditions, np.ndarray]:

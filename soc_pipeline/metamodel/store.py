@@ -25,10 +25,12 @@ def load_model(lake: Lake, region: str) -> RegionModel:
 
 def model_from_arrays(rows: pa.Table) -> RegionModel:
     """The model that one region's rows of `model_arrays` hold."""
-    arrays = {}
-    for i, (name, shape) in enumerate(zip(rows["name"].to_pylist(), rows["shape"].to_pylist(), strict=True)):
-        cell = next(rows[column][i] for column in _COLUMNS.values() if rows[column][i].is_valid)
-        arrays[name] = cell.values.to_numpy(zero_copy_only=False).reshape(shape)
+    arrays, names, shapes = {}, rows["name"].to_pylist(), rows["shape"].to_pylist()
+    for column in _COLUMNS.values():
+        cells = rows[column].combine_chunks()
+        values, ends = cells.values.to_numpy(zero_copy_only=False), cells.offsets.to_pylist()
+        for row in np.flatnonzero(cells.is_valid()).tolist():
+            arrays[names[row]] = values[ends[row] : ends[row + 1]].reshape(shapes[row])
     return _assemble(RegionModel, arrays, "")
 
 
@@ -55,6 +57,8 @@ def _flatten(part: Any, prefix: str) -> Iterator[tuple[str, np.ndarray]]:
 
 def _assemble(kind: Any, arrays: dict[str, np.ndarray], name: str) -> Any:
     """The value of this type and dotted name. An attribute that an older lake lacks takes its default."""
+    if kind is np.ndarray:
+        return arrays[name]
     if isinstance(kind, type) and is_dataclass(kind):
         values = {}
         for field in fields(kind):
@@ -63,6 +67,4 @@ def _assemble(kind: Any, arrays: dict[str, np.ndarray], name: str) -> Any:
             if required or dotted in arrays or is_dataclass(field.type):
                 values[field.name] = _assemble(field.type, arrays, dotted)
         return kind(**values)
-    if kind is np.ndarray:
-        return arrays[name]
     return tuple(arrays[name]) if get_origin(kind) is tuple else kind(arrays[name].item())

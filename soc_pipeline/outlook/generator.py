@@ -29,7 +29,7 @@ class SimulatedPaths:
         step = max(rows // (self.chance.draws * len(self.years)), 1)
         for sampler, _ in self._regions():
             simu_ids, common = sampler.paths.simu_ids, self._common_columns(sampler)
-            outside = self._asked_years(sampler.paths.extrapolated).T
+            outside = self._asked_years(sampler.paths.find_extrapolated()).T
             for start in range(0, len(simu_ids), step):
                 positions = np.arange(start, min(start + step, len(simu_ids)))
                 values = np.stack([self._asked_years(sampler.simu(i)).T for i in positions.tolist()])
@@ -42,7 +42,7 @@ class SimulatedPaths:
     def totals(self) -> Iterator[pd.DataFrame]:
         """For each region, a row per draw and year with the total over its chosen SimUs' cropland."""
         for sampler, area_ha in self._regions():
-            outside = self._asked_years(sampler.paths.extrapolated).any(1)
+            outside = self._asked_years(sampler.paths.find_extrapolated()).any(1)
             yield self._common_columns(sampler).assign(
                 cropland_ha=area_ha.sum(),
                 **{f"{self.response}_t_c": self._asked_years(sampler.total(area_ha)).T.ravel()},
