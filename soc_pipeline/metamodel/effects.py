@@ -10,7 +10,15 @@ from functools import cached_property
 
 import numpy as np
 
-from soc_pipeline.metamodel.factors import LATE, SIZE_AGE, WARMTH, EffectFactors, Timing, lever_steps
+from soc_pipeline.metamodel.factors import (
+    LATE,
+    SIZE_AGE,
+    WARMTH,
+    EffectFactors,
+    Timing,
+    lever_steps,
+    levers_of,
+)
 from soc_pipeline.metamodel.terms import Management, ManagementTerms, filled_pools
 
 NEGLIGIBLE_PART = 0.05  # of an effect: so small a part need not have been simulated late; a judgement
@@ -88,26 +96,43 @@ class ManagementEffects:
         return adopted - ended
 
     @cached_property
+    def usual_values(self) -> np.ndarray:
+        """(SimUs, 1, management terms): the baseline's terms."""
+        return self.terms.values(self.usual)
+
+    @cached_property
+    def change(self) -> np.ndarray:
+        """(SimUs, managements, management terms): the chosen terms minus the baseline's."""
+        return self._change_to(self.chosen)
+
+    def _change_to(self, management: Management) -> np.ndarray:
+        change = self.terms.values(management) - self.usual_values
+        change[management.scenario == self.usual.scenario] = 0  # exactly
+        return change
+
+    @cached_property
     def _weights(self) -> np.ndarray:
         """(SimUs, managements, curves): the effect's weight on each curve."""
-        return self.terms.change(self.chosen, self.usual) @ self.slopes
+        return self.change @ self.slopes
 
     @cached_property
     def _by_lever(self) -> tuple[np.ndarray, np.ndarray]:
         """The same with a first axis for the three parts, and each part's lever."""
-        steps, levers = lever_steps(self.terms, self.chosen, self.usual)
-        parts = steps @ self.slopes
+        if self.chosen is self.usual:
+            return np.zeros((3, *self._weights.shape)), levers_of(self.chosen, self.usual)
+        parts = lever_steps(self.terms, self.chosen, self.usual, self.usual_values, self.change) @ self.slopes
         # Where N and retention were only ever changed together, the steps between lie far from any run, and
         # their parts can be huge and cancel. So no step may have much more effect than any scenario has.
         curve = self.curves(Timing(np.array([SIZE_AGE]), np.zeros(1, int), 0))[0]
-        of_scenarios = self.terms.change(self.scenarios, self.usual) @ (self.slopes @ curve)[..., None]
+        change = self.change if self.chosen is self.scenarios else self._change_to(self.scenarios)
+        of_scenarios = change @ (self.slopes @ curve)[..., None]
         so_far = parts.cumsum(0)
         sizes = np.abs(so_far @ curve)
         most = MAX_STEP * np.maximum(np.abs(of_scenarios).max(1), sizes[-1])
         if (too_large := sizes > most).any():
             so_far[too_large] *= (np.broadcast_to(most, sizes.shape)[too_large] / sizes[too_large])[:, None]
             parts = np.diff(so_far, axis=0, prepend=0)
-        return parts, levers
+        return parts, levers_of(self.chosen, self.usual)
 
     @cached_property
     def _relative_sd(self) -> np.ndarray:

@@ -109,14 +109,16 @@ class EffectFactors:
 
 
 def lever_steps(
-    terms: ManagementTerms, chosen: Management, usual: Management
-) -> tuple[np.ndarray, np.ndarray]:
-    """How each lever changes the management terms on the way from the usual management to the chosen one.
+    terms: ManagementTerms,
+    chosen: Management,
+    usual: Management,
+    usual_values: np.ndarray,
+    change: np.ndarray,
+) -> np.ndarray:
+    """(3, SimUs, managements, terms): each lever's part of the `change` in the terms from `usual_values`.
 
-    Returns the changes as (3, SimUs, managements, terms), and each one's lever as (3, SimUs, managements).
     Organic N and an unstated rate move with the practice.
     """
-    shape = chosen.scenario.shape
     mineral_n = chosen.n_kg_ha - terms.organic_n_of(chosen) + terms.organic_n_of(usual)
     n_kg_ha = np.where(np.isnan(mineral_n + usual.n_kg_ha), usual.n_kg_ha, np.maximum(mineral_n, 0))
     unstated = np.isnan(chosen.retention_pct + usual.retention_pct)
@@ -125,10 +127,15 @@ def lever_steps(
     with_straw = Management(n_kg_ha, retention_pct, with_n.practice, chosen.scenario)
     # Under one practice, any change of organic N counts as a change of N.
     same_practice = (chosen.practice == usual.practice)[..., None]
-    start, after_n, after_straw, end = (terms.values(each) for each in (usual, with_n, with_straw, chosen))
-    rest = end - after_straw
-    steps = np.stack([after_n - start + rest * same_practice, after_straw - after_n, rest * ~same_practice])
+    after_n, after_straw = terms.values(with_n) - usual_values, terms.values(with_straw) - usual_values
+    rest = change - after_straw
+    steps = np.stack([after_n + rest * same_practice, after_straw - after_n, rest * ~same_practice])
     steps[:, chosen.scenario == usual.scenario] = 0
+    return steps
+
+
+def levers_of(chosen: Management, usual: Management) -> np.ndarray:
+    """(3, SimUs, managements): the lever that each of the three steps moves."""
     practice = np.where(chosen.practice >= 0, chosen.practice, usual.practice)
     of_practice = np.where(practice >= 0, FIRST_PRACTICE + practice, NITROGEN)
-    return steps, np.stack([np.full(shape, NITROGEN), np.full(shape, RETENTION), of_practice])
+    return np.stack(np.broadcast_arrays(NITROGEN, RETENTION, of_practice))

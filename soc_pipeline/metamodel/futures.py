@@ -47,7 +47,7 @@ def with_early_years(cube: Cube, model: RegionModel) -> RegionModel:
     first = cube.first(EARLY_YEARS)
     residual = first.response("effect") - model.predict("effect", first.years).mean
     known = ~np.isnan(residual)
-    change = model.management_terms.change(model.management(), model.baseline_management())
+    change = model.effects().change
     x = change[:, None] * known.swapaxes(1, 2)[..., None]  # (SimUs, ages, scenarios, terms)
     grams, moments = x.swapaxes(2, 3) @ x, x.swapaxes(2, 3) @ fill(residual, 0).swapaxes(1, 2)[..., None]
     regional = np.linalg.pinv(grams.sum(0), hermitian=True) @ moments.sum(0)

@@ -8,16 +8,17 @@ Axis = int | tuple[int, ...] | None
 def mean_known(values: np.ndarray, axis: Axis = None) -> np.ndarray:
     """The mean of the values that are not NaN; NaN, without a warning, if there are none."""
     known = ~np.isnan(values)
+    if values.size and known.all():
+        return values.mean(axis)
     with np.errstate(invalid="ignore"):
         return np.where(known, values, 0).sum(axis) / known.sum(axis)
 
 
 def weighted_mean_known(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The same along the first axis, with a weight for each position on it."""
-    values = np.moveaxis(values, 0, -1)
     known = ~np.isnan(values)
     with np.errstate(invalid="ignore"):
-        return (np.where(known, values, 0) @ weights) / (known @ weights)
+        return np.tensordot(weights, np.where(known, values, 0), 1) / np.tensordot(weights, known, 1)
 
 
 def fill(values: np.ndarray, substitute: np.ndarray | float) -> np.ndarray:

@@ -122,7 +122,9 @@ class RegionModel:
         return self.response.at(self.site_scores) + self.sites.own_response
 
     def subset(self, positions: np.ndarray | slice) -> "RegionModel":
-        return replace(self, sites=self.sites.take(positions))
+        part = replace(self, sites=self.sites.take(positions))
+        vars(part)["_forcings"] = self._forcings  # they are by weather cell, whichever SimUs are taken
+        return part
 
     def management(
         self,
@@ -139,7 +141,7 @@ class RegionModel:
 
     def baseline_management(self) -> Management:
         """Each SimU's baseline, as its only management."""
-        return self.management().take(self.baseline)
+        return self._scenario_effects.usual
 
     def predict(
         self,
@@ -167,7 +169,7 @@ class RegionModel:
         age, timing = self._ages(years, start_year, stop_year)
         forcing = self.forcing(climate, int(age.max()), weather_years, typical_from)
         circumstances = self.factors.circumstances(timing, forcing.drivers, age)[self.cell_rows]
-        effects = self._effects(management)
+        effects = self.effects(management)
         effect, chosen = effects.mean(timing, circumstances), effects.chosen
 
         def of_effect() -> Spread:
@@ -221,7 +223,7 @@ class RegionModel:
         age, timing = self._ages(years, start_year, stop_year)
         drivers = self.forcing(climate, int(age.max())).drivers
         circumstances = self.factors.circumstances(timing, drivers, age)[self.cell_rows]
-        effects = self._effects(management)
+        effects = self.effects(management)
         return effects.parts(timing, circumstances), effects.levers, circumstances
 
     def extrapolation(
@@ -236,7 +238,7 @@ class RegionModel:
     ) -> Outside:
         """Where a prediction for these years, by default the last simulated one, leaves the runs."""
         age, timing = self._ages(self.last_simulated_year if years is None else years, start_year, stop_year)
-        effects = self._effects(management)
+        effects = self.effects(management)
         chosen, begun = effects.chosen, timing.since_start > 0
         unlike_runs = self.management_terms.outside(chosen)
         if len(self.sites.unavailable):
@@ -354,10 +356,16 @@ class RegionModel:
         available = unavailable == 0 if len(unavailable) else ~interpolated
         return baseline_variance(self._scenario_effects, interpolated, available, timing) * applies[..., None]
 
-    def _effects(self, management: Management | None) -> ManagementEffects:
-        """Those of a management, or else of the scenarios."""
+    def effects(self, management: Management | None = None) -> ManagementEffects:
+        """The effects of a management, or else of the scenarios, apart from any timing and climate."""
         effects = self._scenario_effects
+        if management is effects.usual:
+            return self._baseline_effects
         return effects if management is None else replace(effects, chosen=management)
+
+    @cached_property
+    def _baseline_effects(self) -> ManagementEffects:
+        return replace(self._scenario_effects, chosen=self._scenario_effects.usual)
 
     @cached_property
     def _scenario_effects(self) -> ManagementEffects:
@@ -379,7 +387,7 @@ class RegionModel:
     def _baseline_curve(self) -> np.ndarray:
         """(SimUs, 1 + pools): the baseline's weights on the first year's step and on each pool."""
         weights = self.trend.at(self.site_scores) + self.sites.own_trend
-        weights[..., 1:] += self.management_terms.values(self.baseline_management()) @ self.slopes
+        weights[..., 1:] += self._scenario_effects.usual_values @ self.slopes
         return weights[:, 0]
 
     @cached_property

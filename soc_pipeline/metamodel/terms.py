@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -57,9 +58,16 @@ def pools(drivers: np.ndarray, turnover_yr: Sequence[float] | np.ndarray) -> np.
     The shape goes from (..., years) to (..., years, pools), with one pool for each turnover time T.
     """
     n_years = drivers.shape[-1]
+    filled = drivers.reshape(-1, n_years) @ _left_in_pools(n_years, tuple(turnover_yr))
+    return filled.reshape(*drivers.shape, len(turnover_yr))
+
+
+@lru_cache(maxsize=32)
+def _left_in_pools(n_years: int, turnover_yr: tuple[float, ...]) -> np.ndarray:
+    """(years, years x pools): what is left in each later year of a driver of 1 in one year."""
     age = np.arange(n_years) - np.arange(n_years)[:, None]
-    left = np.exp(-np.abs(age)[..., None] / np.asarray(turnover_yr)) * (age >= 0)[..., None]
-    return np.tensordot(drivers, left, 1)
+    left = np.exp(-np.abs(age)[..., None] / np.array(turnover_yr)) * (age >= 0)[..., None]
+    return left.reshape(n_years, -1)
 
 
 def filled_pools(age: np.ndarray, turnover_yr: Sequence[float] | np.ndarray) -> np.ndarray:
@@ -191,12 +199,6 @@ class ManagementTerms:
         index = np.array([self.practices.index(name) if name else -1 for name in names.flat], int)
         return Management(n, retention, index.reshape(names.shape), np.array(-1))
 
-    def change(self, chosen: Management, usual: Management) -> np.ndarray:
-        """`values` of the chosen managements minus those of the usual one, which itself gets exactly 0."""
-        change = self.values(chosen) - self.values(usual)
-        change[chosen.scenario == usual.scenario] = 0
-        return change
-
     def organic_n_of(self, management: Management) -> np.ndarray:
         """(SimUs, managements): the organic N of the scenario, or of the first with that practice."""
         by_practice = np.zeros(len(self.practices) + 1)
@@ -212,7 +214,7 @@ class ManagementTerms:
         Past the simulated range a polynomial may turn, so it continues along its tangent.
         """
         given = (management.n_kg_ha, management.retention_pct)
-        held = np.clip(given[0], *self.n_range_kg_ha), np.clip(given[1], *_extremes(self.retention_pct))
+        held = given[0].clip(*self.n_range_kg_ha), given[1].clip(*self._retention_range_pct)
         values = _products(self.powers, held[0], held[1], management.practice)
         if any((np.abs(x - inside) > 0).any() for x, inside in zip(given, held, strict=True)):
             step = TANGENT_STEP
@@ -221,10 +223,14 @@ class ManagementTerms:
             values += (_products(self.powers, *near, management.practice) - values) / step
         return values - self.centre
 
+    @cached_property
+    def _retention_range_pct(self) -> np.ndarray:
+        return _extremes(self.retention_pct)
+
     def distance(self, one: Management, other: Management) -> np.ndarray:
         """How unlike two managements are, squared: the sum of the squared steps in f, R and practice."""
-        of_n = np.nan_to_num(_saturation(one.n_kg_ha) - _saturation(other.n_kg_ha))
-        of_retention = np.nan_to_num(one.retention_pct - other.retention_pct) / 100
+        of_n = fill(_saturation(one.n_kg_ha) - _saturation(other.n_kg_ha), 0)
+        of_retention = fill(one.retention_pct - other.retention_pct, 0) / 100
         return of_n**2 + of_retention**2 + PRACTICE_DISTANCE**2 * (one.practice != other.practice)
 
     def outside(self, management: Management) -> np.ndarray:
@@ -259,11 +265,12 @@ def _products(
     powers: np.ndarray, n_kg_ha: np.ndarray, retention_pct: np.ndarray, practice: np.ndarray
 ) -> np.ndarray:
     # An unknown rate counts as 0: its scenario has a term of its own.
-    f, kept = np.nan_to_num(_saturation(n_kg_ha)), np.nan_to_num(retention_pct / 100)
+    f, kept = fill(_saturation(n_kg_ha), 0), fill(retention_pct / 100, 0)
     of_f, of_kept = (1, f, f * f, f * f * f), (1, kept, kept * kept)
     values = np.empty((*f.shape, len(powers)))
-    for column, (own, i, j) in enumerate(powers):
-        values[..., column] = of_f[i] * of_kept[j] * (1 if own < 0 else practice == own)
+    for column, (own, i, j) in enumerate(powers.tolist()):
+        term = of_f[i] * of_kept[j]
+        values[..., column] = term if own < 0 else term * (practice == own)
     return values
 
 
@@ -339,7 +346,7 @@ class SiteTerms:
 
     def scores(self, values: np.ndarray) -> np.ndarray:
         """(SimUs, covariates) in standard deviations from the region's mean. A missing value gets 0."""
-        return np.nan_to_num((np.clip(values, *self.limits) - self.centre) / self.scale)
+        return fill((values.clip(*self.limits) - self.centre) / self.scale, 0)
 
     def remoteness(self, values: np.ndarray) -> np.ndarray:
         """(2 + mean squared score) / 3 for each SimU: 1 for a typical site, and more for an unusual one."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from soc_pipeline.metamodel.gaps import mean_known
+from soc_pipeline.metamodel.gaps import fill, mean_known
 
 NO_CELL = -1
 FUTURE_FROM = 2035  # weather that reaches this year cannot be a record of the past
@@ -45,8 +45,8 @@ class CellWeather:
 
     def rows(self, weather_cells: np.ndarray) -> np.ndarray:
         """Where each cell is in `monthly`. An unknown cell gets the row of NO_CELL."""
-        known = np.isin(weather_cells, self.cells)
-        return np.searchsorted(self.cells, np.where(known, weather_cells, NO_CELL))
+        rows = np.searchsorted(self.cells, weather_cells).clip(max=len(self.cells) - 1)
+        return np.where(self.cells[rows] == weather_cells, rows, np.searchsorted(self.cells, NO_CELL))
 
     def years(self, count: int) -> np.ndarray:
         """`monthly`, cut or padded with NaN to this many years."""
@@ -87,8 +87,10 @@ def normal_climate(variables: Sequence[str], normals: np.ndarray) -> dict[str, n
 
 def seasonal_anomalies(monthly: np.ndarray, normals: np.ndarray) -> np.ndarray:
     """(cells, years, variables x seasons): each quarter's departure from the normal, or 0 in a gap."""
-    anomalies = np.nan_to_num(monthly - normals[:, None])
-    return anomalies.reshape(*monthly.shape[:2], monthly.shape[2] * len(SEASONS), 3).mean(-1)
+    months = fill(monthly - normals[:, None], 0).reshape(
+        *monthly.shape[:2], monthly.shape[2] * len(SEASONS), 3
+    )
+    return (months[..., 0] + months[..., 1] + months[..., 2]) / 3  # many times quicker than `mean`
 
 
 def yearly_warmth(weather: CellWeather, normals: np.ndarray, n_years: int) -> np.ndarray:
