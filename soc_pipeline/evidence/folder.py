@@ -137,7 +137,7 @@ def experiment_files(folder: Path) -> dict[str, Path]:
         elif found:
             problems.add(f"{folder}: has both {found[0].name} and {found[1].name}. Keep one.")
         else:
-            problems.add(f"{folder}: has no {name}.csv. Add it, as docs/how-to/experiments.md describes.")
+            problems.add(f"{folder}: has no {name}.csv. Add it, as docs/how-to/field-data.md describes.")
     problems.refuse()
     return files
 

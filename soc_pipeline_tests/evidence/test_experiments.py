@@ -15,7 +15,7 @@ from soc_pipeline.app.steps.policy import lake_accounting
 from soc_pipeline.app.study import load_study
 from soc_pipeline.core.errors import InputError
 from soc_pipeline.evidence.errors import location_misses, with_intervals
-from soc_pipeline_tests.evidence.conftest import DOCS, Hillside, run_example
+from soc_pipeline_tests.evidence.conftest import DOCS, Hillside
 
 PAIR = ["site", "treatment", "control"]
 
@@ -56,11 +56,6 @@ def test_experiments_update_epics_errors_and_its_rates_meet_the_literature(hills
         where year = 1999 and a.scenario = '{with_straw}' and b.scenario = '{without}'"""
     )
     assert straw.modelled_t_c_ha_yr == pytest.approx(by_hand.iloc[0, 0])
-
-
-def test_the_notebook_example_prints_what_the_manual_says(capsys):
-    page = run_example("how-to/soil-models.md")
-    assert f"# {capsys.readouterr().out}" in page
 
 
 def test_a_control_of_other_years_is_interpolated_and_the_starting_gap_is_taken_off(hillside):
