@@ -1,43 +1,58 @@
 """The manual's commands and code run as shown, and its generated pages and links are current."""
 
-import os
+import io
 import re
 import runpy
+import shlex
 import subprocess
 import sys
+from contextlib import chdir, redirect_stdout
 from pathlib import Path
 
 import pytest
 
 from soc_pipeline import open_lake
+from soc_pipeline.app.cli import main
 
 ROOT = Path(__file__).parents[1]
-BIN = Path(sys.executable).parent
 GENERATOR = ROOT / "docs/generate.py"
 MANUAL = sorted(ROOT.glob("docs/**/*.md"))
 
 
-def follow(page, folder, study_file):
-    """Do what a reader would: TOML goes into the study file, and the rest is run."""
-    environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
-    # These tests already run in what `make` sets up, and `make test` would run them again.
-    make = f"make -f '{ROOT}/Makefile' -o .venv/installed BIN='{BIN}'"
-    output = ""
-    for language, code in re.findall(r"```(\w+)\n(.*?)```", (ROOT / page).read_text(), re.S):
-        if language == "toml":
-            with (folder / study_file).open("a") as file:
-                file.write(code + "\n")
-            continue
-        script = code.replace("make demo", f"{make} demo").replace("make test", f"{make} --dry-run test")
-        command = {"sh": ["sh", "-ec", script], "python": [sys.executable, "-c", code]}[language]
-        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, f"{code}\n{done.stderr}"
-        output += done.stdout
-    return output
+def code_blocks(page):
+    """The language and the text of each."""
+    return re.findall(r"```(\w+)\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)
+
+
+def follow(page, folder, study_file=None):
+    """Do what a reader would, and return what is printed. TOML goes into the study file, and the rest is run.
+
+    It all runs in this process, since each further one would spend seconds on its imports.
+    """
+    printed, variables = io.StringIO(), {}
+    with chdir(folder), redirect_stdout(printed), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LOKY_MAX_CPU_COUNT", "1")
+        for language, code in code_blocks(page):
+            if language == "toml":
+                with open(study_file, "a") as file:
+                    file.write(code + "\n")
+            elif language == "python":
+                exec(code, variables)
+            elif language == "sh":
+                for program, *arguments in map(shlex.split, code.splitlines()):
+                    assert program == "soc-pipeline" and main(arguments) == 0, arguments
+            else:
+                assert language == "text"
+    return printed.getvalue()
 
 
 def test_readme(tmp_path):
-    assert "net benefit" in " ".join(follow("README.md", tmp_path, "study.toml").split())
+    ((_, commands),) = code_blocks("README.md")
+    # These tests already run in what `make` sets up, and `make test` would run them again.
+    make = f"make -f '{ROOT}/Makefile' -o .venv/installed BIN='{Path(sys.executable).parent}'"
+    script = commands.replace("make demo", f"{make} demo").replace("make test", f"{make} --dry-run test")
+    printed = subprocess.check_output(["sh", "-ec", script], cwd=tmp_path)
+    assert b"net benefit" in b" ".join(printed.split())
     assert (tmp_path / "data_lake/demo/report/index.html").exists()
 
 
@@ -59,12 +74,24 @@ def test_start_with_an_epic_hypercube(tmp_path):
 
 
 def test_start_with_an_experiment(tmp_path):
-    """The page's figures are checked with the experiments, and the public-data page with the simulation."""
+    """The third way in, from public data, is followed in simulation/test_study.py, which needs its lake."""
     output = follow("docs/start/experiment.md", tmp_path, "study.toml")
-    assert "predicted_q95_t_c_ha" in output
     assert "the measured effect of added carbon is" in " ".join(output.split())
     assert (tmp_path / "lake/report/index.html").exists()
-    assert len(open_lake(tmp_path / "lake").sql("from simulator_errors")) == 1
+    lake, page = open_lake(tmp_path / "lake"), (ROOT / "docs/start/experiment.md").read_text("utf-8")
+    assert len(lake.sql("from simulator_errors")) == 1
+    effects = lake.sql(re.search(r'"(select .*)"', page)[1])
+    assert len(effects) == 3
+    for year, measured, predicted, low, high in effects.itertuples(index=False):
+        assert f"| {year} | {measured:.1f} | {predicted:.1f} | {low:.1f} | {high:.1f} |" in page
+        assert low < measured < high
+
+
+def test_the_python_examples_run_and_print_what_they_say(demo_lake, tmp_path):
+    (tmp_path / "data_lake").mkdir()
+    (tmp_path / "data_lake/demo").symlink_to(demo_lake.root)
+    last_line = follow("docs/how-to/python.md", tmp_path).splitlines()[-1]
+    assert f"# {last_line}\n" in code_blocks("docs/how-to/python.md")[-1][1]
 
 
 @pytest.mark.parametrize("name", ["study-file.md", "data-dictionary.md"])
