@@ -19,7 +19,8 @@ from soc_pipeline.app.study import Study, load_study
 from soc_pipeline.core.schema import Table
 from soc_pipeline.lake import parquet
 from soc_pipeline.lake.query import Lake
-from soc_pipeline.policy.option_tables import OPTION_PATHS, OPTION_QUANTILES, OPTION_RESPONSES, OPTIONS
+from soc_pipeline.policy.option_tables import OPTION_PATHS, OPTION_QUANTILES, OPTION_RESPONSES
+from soc_pipeline.policy.region_options import OWN_COST
 from soc_pipeline.policy.results import solve_policy
 from soc_pipeline.policy.settings import PolicySettings
 
@@ -132,19 +133,21 @@ def _at_scale(folder: Path, regions: int) -> Iterator[Row]:
     """The demo's policies, with all their tables, on perturbed copies of two regions' options."""
     small = load_study(write_demo(folder / "two", regions=2, simus_per_region=500))
     lake = built(small, folder / "two/lake", "summary", POLICY_STEPS)
-    simus, files = copies(lake, folder / "copies", regions)
+    simus = copies(lake, folder / "copies", regions)
     scenarios = lake.sql("select * from scenarios")
 
-    def read(table: Table, columns: Sequence[str] | None) -> Iterator[pa.Table]:
-        return (parquet.read([path], columns) for path in files[table])
+    def read(table: Table, region: str, columns: Sequence[str] | None) -> pa.Table:
+        return parquet.read([folder / "copies" / parquet.file_name(table, region)], columns)
 
     for policy in small.policies:
         totals = {name: getattr(policy, name) for name in ("budget_eur_yr", "target_t_c")}
         scaled = policy.model_copy(
             update={name: value * regions / 2 for name, value in totals.items() if value}
         )
-        settings = PolicySettings(scaled, small.prices, small.accounting, small.seed)
-        timing = measure(lambda settings=settings: solve_policy(read, simus, scenarios, settings).summary)
+        settings = PolicySettings(scaled, small.prices, {}, small.accounting, small.seed)
+        timing = measure(
+            lambda settings=settings: solve_policy(read, simus, scenarios, None, settings).summary
+        )
         gap = abs(timing.value.bound / timing.value.objective_value - 1)
         yield Row(
             f"Policy `{policy.name}`, {500 * regions:,} SimUs x 16",
@@ -153,10 +156,10 @@ def _at_scale(folder: Path, regions: int) -> Iterator[Row]:
         )
 
 
-def copies(lake: Lake, folder: Path, regions: int) -> tuple[pd.DataFrame, dict[Table, list[Path]]]:
-    """The units and the tables of options of so many regions, each a perturbed copy of one of the lake's."""
+def copies(lake: Lake, folder: Path, regions: int) -> pd.DataFrame:
+    """Write so many regions' options, each a perturbed copy of one of the lake's. Returns their units."""
     rng, units = np.random.default_rng(0), lake_units(lake)
-    codes, simus, files = sorted(set(units.region)), [], {}
+    codes, simus = sorted(set(units.region)), []
     for number in range(regions):
         code, country = codes[number % len(codes)], f"X{chr(65 + number // 20)}"
         region, shift = f"{country}{number % 20:02d}", 1_000_000 * number
@@ -165,15 +168,17 @@ def copies(lake: Lake, folder: Path, regions: int) -> tuple[pd.DataFrame, dict[T
         simus.append(
             own.assign(region=region, country=country, simu_id=own.simu_id + shift, cropland_ha=area_ha)
         )
-        for table in (OPTION_RESPONSES, OPTIONS, OPTION_QUANTILES, OPTION_PATHS):
+        for table in (OPTION_RESPONSES, OPTION_QUANTILES, OPTION_PATHS):
             rows = lake.arrow(table.name, code)
-            changed = {"region": pa.repeat(region, len(rows)), "simu_id": rows["simu_id"].to_numpy() + shift}
-            if table is OPTIONS:
-                cost = rows["cost_eur_ha_yr"].to_numpy()
-                changed["practice_cost_eur_ha_yr"] = cost * rng.uniform(-0.1, 0.1, len(rows))
-                changed["cost_eur_ha_yr"] = cost + changed["practice_cost_eur_ha_yr"]
-            files.setdefault(table, []).append(folder / parquet.file_name(table, region))
-            parquet.write(
-                table, pa.table({name: rows[name] for name in rows.column_names} | changed), files[table][-1]
-            )
-    return pd.concat(simus, ignore_index=True), files
+            changed = {"region": [region] * len(rows)}
+            if table is OPTION_RESPONSES:
+                changed["simu_ids"] = [ids.values.to_numpy() + shift for ids in rows["simu_ids"]]
+                straw_eur_ha = [
+                    50 * each.values.to_numpy() for each in rows["change_in_straw_removed_t_dm_ha"]
+                ]
+                changed[OWN_COST] = [each * rng.uniform(-0.1, 0.1, len(each)) for each in straw_eur_ha]
+            else:
+                changed["simu_id"] = rows["simu_id"].to_numpy() + shift
+            copy = pa.table({name: rows[name] for name in rows.column_names} | changed)
+            parquet.write(table, copy, folder / parquet.file_name(table, region))
+    return pd.concat(simus, ignore_index=True)

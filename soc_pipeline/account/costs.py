@@ -8,26 +8,17 @@ import pandas as pd
 from soc_pipeline.account.balance import Balance, flow_changes
 from soc_pipeline.account.factors import Factors
 from soc_pipeline.account.terms import Changes
-from soc_pipeline.contracts.responses import Flows, Responses
+from soc_pipeline.contracts.responses import Flows
 
 
 def stated_costs(
-    responses: Responses, practices_eur_ha_yr: Mapping[str, float], user_costs: pd.DataFrame | None
-) -> np.ndarray:
-    """(units, options) in EUR/ha/yr: each practice's cost, plus the rows of the table `user_costs`."""
-    return costs_by_option(
-        responses.simu_ids, responses.scenarios, responses.practices, practices_eur_ha_yr, user_costs
-    )
-
-
-def costs_by_option(
     simu_ids: np.ndarray,
     scenarios: Sequence[str],
     practices: Sequence[str],
     practices_eur_ha_yr: Mapping[str, float],
     user_costs: pd.DataFrame | None,
 ) -> np.ndarray:
-    """The same for these units, and for these scenarios with their practices."""
+    """(units, scenarios) in EUR/ha/yr: the cost of each one's practice, plus the rows of `user_costs`."""
     of_practice = [practices_eur_ha_yr.get(name, 0.0) for name in practices]
     cost = np.tile(np.array(of_practice, float), (len(simu_ids), 1))
     if user_costs is not None:

@@ -37,14 +37,20 @@ class Land:
         def column(name: str, missing: object) -> np.ndarray:
             return units[name].to_numpy(na_value=missing) if name in units else np.full(len(units), missing)
 
-        def codes(name: str) -> np.ndarray:
-            position, found = pd.factorize(units[name] if name in units else np.full(len(units), np.nan))
-            return np.array([*map(str, found), ""], object)[position]  # a missing one has the position -1
+        def labels(name: str) -> tuple[np.ndarray, np.ndarray]:
+            """Each unit's position among the column's distinct texts, of which the last stands for none."""
+            position, found = pd.factorize(units[name]) if name in units else (np.full(len(units), -1), [])
+            return position, np.array([*map(str, found), ""])
 
-        region, country = codes("region"), codes("country")
-        place, _ = pd.factorize(np.where(region != "", region, country), sort=True)
-        first_units = np.unique(place, return_index=True)[1]
-        places = list(zip(region[first_units], country[first_units], strict=True))
+        (region, regions), (country, countries) = labels("region"), labels("country")
+        rank = np.unique(np.concatenate([regions, countries]), return_inverse=True)[1]
+        own_code = np.where(
+            (regions != "")[region], rank[: len(regions)][region], rank[len(regions) :][country]
+        )
+        _, first_units, place = np.unique(own_code, return_index=True, return_inverse=True)
+        places = list(
+            zip(regions[region[first_units]].tolist(), countries[country[first_units]].tolist(), strict=True)
+        )
         return cls(
             places, place, column("wetness", np.nan).astype(float), column("irrigated", False).astype(bool)
         )
@@ -62,16 +68,24 @@ class Land:
         return np.bincount(self.place, amounts, len(self.places))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Factors:
     """The study's factors and prices on some land. Values are numbers, or arrays of (units, 1)."""
 
     accounting: Accounting
     prices: Prices
     land: Land
+    # What has been worked out, by factor and crop: values for the units, and stated ones for the places.
     _values: dict[tuple[Factor, str], np.ndarray | float] = field(
         default_factory=dict, init=False, repr=False
     )
+    _by_place: dict[tuple[Factor, str], np.ndarray] = field(default_factory=dict, init=False, repr=False)
+
+    def on(self, land: Land) -> "Factors":
+        """The same on other land, which must have the same `places`."""
+        moved = replace(self, land=land)
+        moved._by_place = self._by_place
+        return moved
 
     @property
     def credits_extra_production(self) -> bool:
@@ -106,16 +120,16 @@ class Factors:
     def in_the_other_climate(self) -> "Factors":
         """With every wet unit taken as dry, and every dry one as wet."""
         wetness = np.array([np.nan, 0.5, 2])[self.land.climate_class]
-        return replace(self, land=replace(self.land, wetness=wetness))
+        return self.on(replace(self.land, wetness=wetness))
 
     def _value(self, factor: Factor, crop: str) -> np.ndarray | float:
         if factor.zero_if_stated and self.is_stated(factor.zero_if_stated):
             return 0.0
         if self.is_stated(factor):
-            if not (self.prices.local if factor.section == "prices" else factor.by_place):
-                return self._at(factor, "", "", crop)
-            by_place = np.array([self._at(factor, *place, crop) for place in self.land.places])
-            return by_place[self.land.place, None]
+            if (factor, crop) not in self._by_place:
+                self._by_place[factor, crop] = self._stated_by_place(factor, crop)
+            by_place = self._by_place[factor, crop]
+            return by_place.item() if len(by_place) == 1 else by_place[self.land.place, None]
         if factor.wet is None:
             return factor.default.value
         climate = self.land.climate_class
@@ -134,8 +148,11 @@ class Factors:
             return [factor.default] * len(CLIMATE_CLASSES)
         return [factor.default, factor.wet, factor.dry]
 
-    def _at(self, factor: Factor, region: str, country: str, crop: str) -> float:
-        """A stated factor. One that is not given for this very crop is a multiple of that of cereals."""
+    def _stated_by_place(self, factor: Factor, crop: str) -> np.ndarray:
+        """A stated factor in each of the land's places, or its one value if it has the same in all.
+
+        One that is not given for this very crop is a multiple of that of cereals.
+        """
         stated, entries = self._stated(factor), {}
         if factor.section == "prices":
             local = {(each.place, each.crop): getattr(each, factor.name, None) for each in self.prices.local}
@@ -143,9 +160,15 @@ class Factors:
         elif factor.by_crop and isinstance(stated, dict):
             entries = {(None, name): value for name, value in stated.items()}
             stated = stated.get(ELSEWHERE, factor.default.value)
-        key = most_specific({key: key for key in entries}, region, country, crop) or (None, None)
-        multiple = factor.by_crop(crop_group(crop)) if factor.by_crop and key[1] is None else 1
-        return multiple * entries.get(key, at_place(stated, region, country) or 0.0)
+        multiple = factor.by_crop(crop_group(crop)) if factor.by_crop else 1
+        entries = {key: value * (multiple if key[1] is None else 1) for key, value in entries.items()}
+
+        def at(region: str, country: str) -> float:
+            entry = most_specific(entries, region, country, crop)
+            return multiple * (at_place(stated, region, country) or 0.0) if entry is None else entry
+
+        differs = isinstance(stated, dict) or any(place for place, _ in entries)
+        return np.array([at(*place) for place in (self.land.places if differs else [("", "")])], float)
 
 
 def priced(rate: np.ndarray | float, amount: np.ndarray | float) -> np.ndarray | float:

@@ -118,7 +118,8 @@ class Responses(Protocol):
     first_year: int
     last_simulated_year: int
     climates: tuple[str, ...]  # at least one, each under the name that results should give it
-    available: np.ndarray  # (units, options): False if a unit has no room for it, or no run shows it
+    # (units, options): False if a unit has no room for it, or no run shows it. A baseline is always there.
+    available: np.ndarray
     treated_share: np.ndarray  # (units, options): the share of the unit on which the option has room
     # (units, options): the signed share of the unit whose tillage changes; no-till is 1, and reduced is 0.5.
     tillage_share: np.ndarray

@@ -1,8 +1,8 @@
-"""The options of many SimUs as (units, options) matrices, in which option 0 is each unit's baseline."""
+"""The options of all regions as (units, options) matrices, in which option 0 is each unit's baseline."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -12,22 +12,29 @@ from soc_pipeline.account.factors import Land
 from soc_pipeline.account.gain_error import GainParts
 from soc_pipeline.account.terms import Changes
 from soc_pipeline.allocation import pick
-from soc_pipeline.contracts.responses import Flows
-from soc_pipeline.core.schema import FLAG, Table
+from soc_pipeline.core.schema import Table
 from soc_pipeline.evidence.errors import tillage_growth
 from soc_pipeline.policy import option_tables as tables
-from soc_pipeline.policy.option_rows import (
+from soc_pipeline.policy.region_options import (
+    GAIN,
     GAIN_AFTER_UPTAKE,
-    OptionRows,
-    Reader,
+    LAYOUT_COLUMNS,
+    SPLIT_BY_CROP,
+    RegionOptions,
     Values,
-    as_matrices,
-    in_batches,
+    changes,
+    matching_rows,
+    of_period,
+    row_cells,
+    value_of,
 )
 from soc_pipeline.policy.settings import Period
 
-GAIN = tables.GAIN_HA.name
-MOST_KEPT_ROWS = 250_000  # about 200 MB with many crops
+# Gives a table's rows for one region, if it has any, with all its columns or with those named.
+Reader = Callable[[Table, str, Sequence[str] | None], pa.Table]
+
+CELLS_AT_ONCE = 60_000  # of a matrix: few enough that the account's arrays stay in the processor's cache
+FEW_UNITS = 1_000  # opening their regions' files again would cost more than keeping all that is in them
 
 
 @dataclass(frozen=True)
@@ -35,137 +42,195 @@ class Menu:
     """Get one from `load_menu`. An option that a unit does not have holds the values of its baseline."""
 
     scenarios: Sequence[str]  # of options 1, 2, ...
-    units: pd.DataFrame  # their rows of `simus`, with the cropland as `area_ha`, and their `start_year`
+    units: pd.DataFrame  # their rows of `simus`, region after region, with the cropland as `area_ha`
+    area_ha: np.ndarray
+    land: Land
     available: np.ndarray  # (units, options)
     baseline: np.ndarray  # (units,): the option, other than 0, that is the unit's baseline
+    crops: Sequence[str]
     values: Values  # from `option_responses`
     period: Period  # with the name of its climate
     climates: Sequence[str]  # all that the study has
     years: float  # for how long a changed hectare follows its new practice, on average
-    # All climates' rows of `option_responses`, if they are needed again and small enough to keep.
-    kept_rows: Sequence[pa.Table] = ()
-
-    @cached_property
-    def area_ha(self) -> np.ndarray:
-        return self.units.area_ha.to_numpy()
-
-    @cached_property
-    def land(self) -> Land:
-        return Land.of(self.units)
+    # Where the values come from: each region without its own, and the units that it has in the menu.
+    regions: Sequence[tuple[RegionOptions, slice]]
+    source: np.ndarray  # (units, options): a position in the region's flattened arrays
+    read: Reader
 
     def per_ha(self, name: str, choice: np.ndarray | None = None) -> np.ndarray:
         """A column for every option, or for each unit's chosen one."""
-        values = self.values.get(name)
-        if values is None:
-            values = np.zeros(
-                self.available.shape, bool if tables.OPTION_RESPONSES[name].type == FLAG else float
-            )
+        values = value_of(self.values, name, self.source.shape)
         return values if choice is None else pick(values, choice)
 
     def total(self, name: str, choice: np.ndarray | None = None) -> np.ndarray:
         return self.per_ha(name, choice) * (self.area_ha[:, None] if choice is None else self.area_ha)
 
-    def names(self, choice: np.ndarray) -> np.ndarray:
-        return np.array(["", *self.scenarios], object)[np.where(choice == 0, self.baseline, choice)]
+    def names(self, choice: np.ndarray) -> pd.Index:
+        return pd.Index(["", *self.scenarios]).take(np.where(choice == 0, self.baseline, choice))
 
     def changes(self) -> Changes:
-        """What each option changes, for the account."""
-        crops = sorted({key[1] for key in self.values if isinstance(key, tuple)})
-        nothing = np.zeros(self.available.shape)
-        by_crop = {
-            name: np.array([self.values.get((name, crop), nothing) for crop in crops])
-            for name in tables.BY_CROP
-        }
-        amounts = {
-            name.removeprefix(tables.CHANGE_PREFIX): values
-            for name, values in self.values.items()
-            if isinstance(name, str) and name.startswith(tables.CHANGE_PREFIX)
-        }
-        gains = {
-            name: self.values[each.name]
-            for name, each in tables.MATERIAL_GAINS.items()
-            if each.name in self.values
-        }
-        return Changes(self.years, self.per_ha(GAIN), Flows(amounts, tuple(crops), by_crop), gains)
+        return changes(self.values, self.source.shape, self.crops, self.years)
 
     def gain_parts(self) -> GainParts:
-        present = {
-            name: self.values[each.name]
-            for name, each in tables.GAIN_PARTS.items()
-            if each.name in self.values
-        }
+        columns = {name: column.name for name, column in tables.GAIN_PARTS.items()}
+        present = {name: self.values[column] for name, column in columns.items() if column in self.values}
         return {"gain": self.per_ha(GAIN), **present}
 
     def only(self, choice: np.ndarray) -> "Menu":
         """With the chosen option as each unit's one and only, which is how the account takes a plan."""
-        values: Values = {name: pick(each, choice)[:, None] for name, each in self.values.items()}
-        return replace(self, available=np.ones((len(choice), 1), bool), values=values)
+        cells = np.arange(0, self.source.size, self.source.shape[1])[:, None] + choice[:, None]
+        values = {name: _at(array, cells) for name, array in self.values.items()}
+        return replace(self, values=values, source=self.source.take(cells))
 
-    def rows(self, read: Reader, table: Table, names: Sequence[str] | None = None) -> Iterator[OptionRows]:
-        """All rows of another table of options, with these columns beside its key."""
-        kept = self.kept_rows if table is tables.OPTION_RESPONSES else ()
-        regions = kept or read(table, names and [*table.key, *names])
-        return in_batches(regions, self.units.simu_id, self.scenarios)
+    def pieces(self) -> Iterator[tuple[slice, "Menu"]]:
+        """The values of a few units at a time, each with the slice of units that they belong to."""
+        size = max(1, CELLS_AT_ONCE // self.source.shape[1])
+        for units in (slice(first, first + size) for first in range(0, len(self.source), size)):
+            values = {name: array[..., units, :] for name, array in self.values.items()}
+            yield units, replace(self, values=values, source=self.source[units])
 
-    def read(self, read: Reader, table: Table, names: Sequence[str], **keys: float) -> list[np.ndarray]:
-        """Columns of another table for this period, as (units, options)."""
-        batches = (rows.of_period(self.period, **keys) for rows in self.rows(read, table, names))
-        found = self.completed(as_matrices(batches, self.available.shape))
-        return [found.get(name, np.zeros(self.available.shape)) for name in names]
+    def under(self, climates: Sequence[str]) -> list["Menu"]:
+        """The same options under each of these climates. They are unknown in a region that lacks one."""
+        menus = [replace(self, values={}, period=replace(self.period, climate=name)) for name in climates]
+        for region, units in self.regions if climates else ():
+            rows = self.read(tables.OPTION_RESPONSES, region.region, None)
+            for menu in menus:
+                unknown = replace(region, values={GAIN: np.full(region.available.shape, np.nan)})
+                _fill(menu, of_period(rows, menu.period) or unknown, units)
+        return menus
 
-    def completed(self, values: Values) -> Values:
-        """With the baseline's values in option 0, and in the options that a unit does not have."""
-        lacking = np.nonzero(~self.available)
-        for matrix in values.values():
-            matrix[:, 0] = pick(matrix, self.baseline)
-            matrix[lacking] = matrix[lacking[0], 0]
-        return values
+    def quantiles(self, confidence: float) -> "Menu":
+        """With the values of `option_quantiles` for this confidence in place of its own."""
+        menu = replace(self, values={})
+        for region, units in self.regions:
+            rows, cells, values = (
+                self.read(tables.OPTION_QUANTILES, region.region, None),
+                row_cells(region),
+                {},
+            )
+            own = matching_rows(rows, region.keys | {"confidence": confidence})
+            for column in tables.QUANTILE_VALUES:
+                values[column.name] = np.zeros(region.available.shape)
+                values[column.name].put(cells, rows[column.name].to_numpy()[own])
+            _fill(menu, replace(region, values=values), units)
+        return menu
+
+    def gain_paths(self, choice: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each region that a plan changes: the units that change, and their gains as (units, years)."""
+        chosen = pick(self.source, choice)
+        for region, units in self.regions:
+            if len(changed := units.start + np.flatnonzero(choice[units])):
+                rows = self.read(
+                    tables.OPTION_PATHS, region.region, ["simu_id", "start_year", "climate", GAIN]
+                )
+                row_of_cell = np.zeros(region.available.size, int)
+                row_of_cell[row_cells(region)] = matching_rows(rows, region.keys)
+                paths = rows[GAIN].combine_chunks()
+                first_years = paths.offsets.to_numpy()[row_of_cell[chosen[changed]], None]
+                years = first_years + np.arange(region.horizon_years)
+                yield changed, paths.values.to_numpy(zero_copy_only=False).take(years)
 
 
-def load_menu(read: Reader, simus: pd.DataFrame, scenarios: Sequence[str], period: Period) -> Menu:
-    """The menu of those `simus` that have rows in `option_responses`, which may have any of `scenarios`."""
-    simus = simus.take(np.argsort(pd.factorize(simus.region, sort=True)[0], kind="stable")).reset_index(
-        drop=True
-    )
-    available, start_year = np.zeros((len(simus), 1 + len(scenarios)), bool), np.zeros(len(simus), int)
-    climates: dict[str, None] = {}
-    sizes: list[int] = []
-    kept: list[pa.Table] = []
+def load_menu(
+    read: Reader,
+    simus: pd.DataFrame,
+    period: Period,
+    practices_eur_ha_yr: Mapping[str, float],
+    user_costs: pd.DataFrame | None,
+) -> Menu:
+    """The menu of those `simus` whose regions have rows in `option_responses`, with the study's costs."""
+    if len(simus) <= FEW_UNITS:
+        read = _reading_once(read)
+    codes = sorted(simus.region.dropna().unique())
+    layouts = [rows for code in codes if (rows := read(tables.OPTION_RESPONSES, code, LAYOUT_COLUMNS))]
+    menu = _without_values(read, simus, period, layouts)
+    costs = {} if user_costs is None else dict(list(user_costs.groupby("region")))
+    for region, units in menu.regions:
+        options = of_period(read(tables.OPTION_RESPONSES, region.region, None), period)
+        assert options
+        _fill(menu, options.with_stated_costs(practices_eur_ha_yr, costs.get(region.region)), units)
+    return menu
 
-    def of_period(batch: OptionRows) -> OptionRows:
-        """The period's rows, of which the menu's layout takes note."""
-        rows = batch.of_period(period)
-        available[rows.unit, rows.option] = True
-        start_year[rows.unit] = rows.table["start_year"].to_numpy()
-        climates.update(dict.fromkeys(batch.climates()))
-        sizes.append(len(batch.table))
-        kept.append(batch.table)
-        if len(climates) == 1 or sum(sizes) > MOST_KEPT_ROWS:
-            kept.clear()
-        return rows
 
-    batches = in_batches(read(tables.OPTION_RESPONSES, None), simus.simu_id, scenarios)
-    values = as_matrices(map(of_period, batches), available.shape)
+def _reading_once(read: Reader) -> Reader:
+    """A reader that keeps all columns of whatever it is asked for."""
+    kept: dict[tuple[str, str], pa.Table] = {}
+
+    def read_once(table: Table, region: str, columns: Sequence[str] | None) -> pa.Table:
+        if (table.name, region) not in kept:
+            kept[table.name, region] = read(table, region, None)
+        rows = kept[table.name, region]
+        return rows.select(columns) if columns else rows
+
+    return read_once
+
+
+def _without_values(read: Reader, simus: pd.DataFrame, period: Period, layouts: Sequence[pa.Table]) -> Menu:
+    """A menu that has a place for each unit and option of these regions' rows of `option_responses`."""
+    regions = [region for rows in layouts if (region := of_period(rows, period))]
+    climates = _union(rows["climate"].to_pylist() for rows in layouts)
     named = [name for name in climates if name != tables.MEAN_CLIMATE]
-    available[:, 0] = available.any(axis=1)
-    units = simus.assign(area_ha=simus.cropland_ha, start_year=start_year)
-    has_rows, offered = available[:, 0].copy(), available.max(axis=0)
-    if not (has_rows.all() and offered.all()):
-        values = {name: matrix[np.ix_(has_rows, offered)] for name, matrix in values.items()}
-        units, available = units[has_rows].reset_index(drop=True), available[np.ix_(has_rows, offered)]
-    menu = Menu(
-        [name for name, is_offered in zip(scenarios, offered[1:], strict=True) if is_offered],
-        units,
+    scenarios = sorted(
+        _union(np.compress(each.available.any(0), each.scenarios).tolist() for each in regions)
+    )
+    column_of = {name: column for column, name in enumerate(scenarios, 1)}
+    ends = np.cumsum([0, *(len(region.simu_ids) for region in regions)])
+    slices = [slice(first, end) for first, end in pairwise(ends)]
+    shape = (ends[-1], 1 + len(scenarios))
+    available, source, baseline = np.zeros(shape, bool), np.empty(shape, np.intp), np.empty(shape[0], int)
+    for region, units in zip(regions, slices, strict=True):
+        # A scenario that no unit anywhere has room for has no column, and is written to that of option 0.
+        columns = np.array([column_of.get(name, 0) for name in region.scenarios])
+        cells = np.arange(region.available.size).reshape(region.available.shape)
+        usual = pick(cells, region.baseline)[:, None]
+        source[units] = usual
+        source[units, columns] = np.where(region.available, cells, usual)
+        available[units, columns] = region.available
+        baseline[units] = columns[region.baseline]
+    available[:, 0] = True
+
+    found = simus.take(
+        pd.Index(simus.simu_id).get_indexer(np.concatenate([each.simu_ids for each in regions]))
+    )
+    found = found.reset_index(drop=True)
+    return Menu(
+        scenarios,
+        found.assign(area_ha=found.cropland_ha),
+        found.cropland_ha.to_numpy(),
+        Land.of(found),
         available,
-        values["is_baseline"].argmax(axis=1),
-        values,
+        baseline,
+        sorted(_union(region.crops for region in regions)),
+        {},
         replace(period, climate=period.climate or (tables.MEAN_CLIMATE if len(named) > 1 else named[0])),
         named,
         period.horizon_years,
-        kept if len(kept) == len(sizes) else (),
+        list(zip(regions, slices, strict=True)),
+        source,
+        read,
     )
-    menu.completed(values)
-    return menu
+
+
+def _union(lists: Iterable[Iterable[str]]) -> list[str]:
+    return list(dict.fromkeys(name for names in lists for name in names))
+
+
+def _fill(menu: Menu, options: RegionOptions, units: slice) -> None:
+    """Copy one region's values into the menu's matrices, which are made when they are first needed."""
+    source, crops = menu.source[units], [menu.crops.index(crop) for crop in options.crops]
+    for name, array in options.values.items():
+        if name not in menu.values:
+            crop_axis = [len(menu.crops)] if name in SPLIT_BY_CROP else []
+            menu.values[name] = np.zeros((*crop_axis, *menu.source.shape), array.dtype)
+        if name in SPLIT_BY_CROP:
+            menu.values[name][crops, units] = _at(array, source)
+        else:
+            array.take(source, out=menu.values[name][units], mode="clip")  # the default mode copies twice
+
+
+def _at(array: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """From (..., units, options), the values at these positions in the last two axes, flattened."""
+    return array.reshape(*array.shape[:-2], -1).take(cells, axis=-1)
 
 
 def progress(gain: np.ndarray, final_gain: np.ndarray, share_of_years: np.ndarray | float) -> np.ndarray:
@@ -181,7 +246,7 @@ def with_uptake(menu: Menu) -> Menu:
     """From a menu at full adoption, that with its period's uptake: gains, stocks, years, parts and errors."""
     if menu.period.uptake_years == 1:
         return menu
-    gains = menu.values.get(GAIN_AFTER_UPTAKE, np.zeros(menu.available.shape))
+    gains = menu.per_ha(GAIN_AFTER_UPTAKE)
     ages = menu.period.horizon_years - np.arange(menu.period.uptake_years)
     share = progress(gains, menu.per_ha(GAIN), ages.mean() / ages[0])
     following = [column.name for column in (*tables.GAIN_PARTS.values(), *tables.MATERIAL_GAINS.values())]

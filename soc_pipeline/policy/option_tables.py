@@ -15,6 +15,7 @@ HORIZON = Column(
 START_YEAR = Column("start_year", INT, "First calendar year of the practice.")
 CLIMATE = Column("climate", TEXT, f"Name of the climate, or `{MEAN_CLIMATE}` for the mean over several.")
 _KEY = (SIMU_ID, SCENARIO, HORIZON, START_YEAR, CLIMATE)
+PERIOD_KEY = (HORIZON.name, START_YEAR.name, CLIMATE.name)
 _MODEL = ("model_arrays.numbers",)
 
 
@@ -81,21 +82,19 @@ MATERIAL_GAINS = {
     for material in flow.MATERIALS
 }
 BY_CROP = {
-    name: Column(f"{name}_by_crop", pa.list_(FLOAT), "Yearly change for each of `crops`.", "t/ha/yr")
+    name: number(f"{name}_by_crop", "t/ha/yr", "Yearly change, for one of `crops` after another.")
     for name in flow.CROP_FLOWS
 }
-UPTAKE_GAINS = Column(
+UPTAKE_GAINS = number(
     "uptake_gains_t_c_ha",
-    pa.list_(FLOAT),
-    "The effect if the land is enrolled over 2, 3, ... years, as far as policies ask.",
     "t C/ha",
-    made_from=_MODEL,
+    "The effect if the land is enrolled over 2 years, then over 3, and so on, as far as policies ask.",
+    *_MODEL,
 )
 CHANGE_PREFIX = "change_in_"  # before the name of a flow
 
 # What `options` repeats of `option_responses`.
 UNPRICED = (
-    Column("is_baseline", FLAG, "The SimU's baseline.", made_from=("simus.baseline",)),
     replace(STOCK_HA, made_from=_MODEL),
     *AMOUNTS.values(),
     number("n_rate_kg_ha", "kg/ha/yr", "All N applied, over the whole run.", "hypercube.n_applied_kg_ha"),
@@ -110,22 +109,40 @@ UNPRICED = (
     Column("outside_simulated", FLAG, "The management is outside the simulated range.", made_from=_MODEL),
     Column("extrapolated", FLAG, "So is the management, soil, weather or timing.", made_from=_MODEL),
 )
+FLAGS = {column.name for column in UNPRICED if column.type == FLAG}
+
+# The units and options that the arrays of `option_responses` are about.
+LAYOUT = (
+    Column("simu_ids", pa.list_(INT), "The region's SimUs, or their `unit_id` where they have one."),
+    Column("scenarios", pa.list_(TEXT), "The options."),
+    Column("practices", pa.list_(TEXT), "Each option's categorical practice, if any."),
+    Column("crops", pa.list_(TEXT), "The region's crops."),
+    Column(
+        "baseline",
+        pa.list_(INT),
+        "Each SimU's baseline among the options, from 0.",
+        made_from=("simus.baseline",),
+    ),
+    Column("available", pa.list_(FLAG), "The SimU can take the option."),
+)
+_ARRAYS = (
+    *UNPRICED,
+    *(column for column in GAIN_PARTS.values() if column not in UNPRICED),
+    *MATERIAL_GAINS.values(),
+    UPTAKE_GAINS,
+    *BY_CROP.values(),
+)
 
 OPTION_RESPONSES = Table(
     "option_responses",
-    "All that is known of each option before prices and emission factors, under each climate. It is kept so "
-    "that a new price or factor needs no model.",
-    key=tuple(column.name for column in _KEY),
+    "All that is known of each option before prices and emission factors, so that a new price or factor "
+    "needs no model. `options` is the table to query. Here a list runs through the options of one SimU after "
+    "another, and is empty or absent if it would hold only zeros.",
+    key=(REGION.name, *PERIOD_KEY),
     regional=True,
     columns=(
-        *_KEY,
-        REGION,
-        *UNPRICED,
-        *(column for column in GAIN_PARTS.values() if column not in UNPRICED),
-        *MATERIAL_GAINS.values(),
-        UPTAKE_GAINS,
-        Column("crops", TEXT, "The region's crops, as a JSON list."),
-        *BY_CROP.values(),
+        *(REGION, HORIZON, START_YEAR, CLIMATE, *LAYOUT),
+        *(replace(column, type=pa.list_(column.type), optional=True) for column in _ARRAYS),
     ),
     extra=f"`{CHANGE_PREFIX}<flow>`: the yearly change per hectare in each flow that the simulator gives.",
 )
@@ -134,12 +151,19 @@ OPTIONS = Table(
     "options",
     "What each scenario would gain and cost in each SimU at full adoption, for the horizons, starting years "
     "and climates that policies use.",
-    key=OPTION_RESPONSES.key,
+    key=tuple(column.name for column in _KEY),
     regional=True,
     columns=(
         *(*_KEY, REGION, AREA, COST_HA, PRACTICE_COST_HA, NET_HA),
+        Column("is_baseline", FLAG, "The SimU's baseline.", made_from=("option_responses.baseline",)),
         *(replace(column, made_from=()) for column in UNPRICED),
     ),
+)
+
+QUANTILE_VALUES = (
+    replace(GAIN_HA, description="Effect at the end of the horizon.", made_from=_MODEL),
+    replace(STOCK_HA, description="Stock at the end of the horizon.", made_from=_MODEL),
+    number("model_error_t_c_ha", "t C/ha", "That effect less its mean, if the simulator were true.", *_MODEL),
 )
 
 OPTION_QUANTILES = Table(
@@ -151,11 +175,7 @@ OPTION_QUANTILES = Table(
         *_KEY,
         Column("confidence", FLOAT, "Probability of reaching at least these values.", range=(0.5, 1)),
         REGION,
-        replace(GAIN_HA, description="Effect at the end of the horizon.", made_from=_MODEL),
-        replace(STOCK_HA, description="Stock at the end of the horizon.", made_from=_MODEL),
-        number(
-            "model_error_t_c_ha", "t C/ha", "That effect less its mean, if the simulator were true.", *_MODEL
-        ),
+        *QUANTILE_VALUES,
     ),
 )
 

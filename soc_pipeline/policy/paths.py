@@ -6,14 +6,13 @@ import pandas as pd
 from soc_pipeline.account.balance import Balance
 from soc_pipeline.account.items import CO2_PER_C, STORED_ELSEWHERE
 from soc_pipeline.account.totals import INTERVAL, Totals
-from soc_pipeline.policy.menu import GAIN, progress
-from soc_pipeline.policy.option_rows import Reader
-from soc_pipeline.policy.option_tables import OPTION_PATHS
+from soc_pipeline.policy.menu import progress
 from soc_pipeline.policy.question import Question
+from soc_pipeline.policy.region_options import GAIN
 
 
 def region_paths(
-    question: Question, choice: np.ndarray, read: Reader, balance: Balance, sums: pd.DataFrame
+    question: Question, choice: np.ndarray, balance: Balance, sums: pd.DataFrame
 ) -> pd.DataFrame:
     """The rows of `policy_region_paths`, from the plan's `balance` and its totals by region.
 
@@ -26,7 +25,7 @@ def region_paths(
     ages = np.maximum(years - np.arange(policy.uptake_years)[:, None], 0)  # (cohorts, years)
     enrolled = (ages > 0).mean(axis=0)
     accrued = enrolled.cumsum() / enrolled.sum()
-    gain, moved = _at_full_adoption(question, choice, read, balance)
+    gain, moved = _at_full_adoption(question, choice, balance)
 
     def column(name: str) -> np.ndarray:
         return sums[name].to_numpy()[:, None]
@@ -53,8 +52,7 @@ def region_paths(
         (column(name) - setup) * enrolled + setup * (years > 0) for name in ("cost_eur_yr", "outlay_eur_yr")
     )
     present = (1 + policy.discount_pct / 100) ** (1.0 - years)
-    start_year = np.zeros(len(sums), int)
-    start_year[menu.land.place] = menu.units.start_year
+    start_year = np.array([region.start_year for region, _ in menu.regions])
     columns = {
         "calendar_year": start_year[:, None] + years - 1,
         "soc_gain_t_c": gained,
@@ -99,17 +97,15 @@ def overall_path(by_region: pd.DataFrame, totals: Totals) -> pd.DataFrame:
 
 
 def _at_full_adoption(
-    question: Question, choice: np.ndarray, read: Reader, balance: Balance
+    question: Question, choice: np.ndarray, balance: Balance
 ) -> tuple[np.ndarray, np.ndarray]:
     """As (regions, 0 to H years): the gain, and a multiple of what other fields would have stored."""
     full, horizon = question.offer.full_adoption, question.policy.horizon_years
     final, weight = full.per_ha(GAIN, choice), np.abs(full.area_ha * balance.amount(STORED_ELSEWHERE)[:, 0])
     gain, moved = np.zeros((2, len(full.land.places), horizon + 1))
-    for batch in full.rows(read, OPTION_PATHS):
-        rows = batch.where(batch.option == choice[batch.unit]).of_period(full.period)
-        paths, units = rows.elements(GAIN, np.arange(horizon)), rows.unit
+    for units, paths in full.gain_paths(choice):
         shares = progress(paths, final[units, None], np.arange(1, horizon + 1) / horizon)
-        np.add.at(gain[:, 1:], full.land.place[units], full.area_ha[units, None] * paths)
-        np.add.at(moved[:, 1:], full.land.place[units], weight[units, None] * shares)
+        region = full.land.place[units[0]]
+        gain[region, 1:], moved[region, 1:] = full.area_ha[units] @ paths, weight[units] @ shares
     gain[:, -1] = full.land.by_region(full.area_ha * final)  # paths are stored in single precision
     return gain, moved

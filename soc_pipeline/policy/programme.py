@@ -27,6 +27,7 @@ class Choices:
 
     options: Sequence[str]
     units: pd.DataFrame  # area_ha; region, country and a cluster column as far as the rules use them
+    land: Land  # of those units
     cost_eur_yr: np.ndarray
     quantities: Mapping[str, np.ndarray] = field(default_factory=dict)  # others that a limit may name
     allowed: np.ndarray | None = None
@@ -45,10 +46,6 @@ class Choices:
     @cached_property
     def outlay_eur_yr(self) -> np.ndarray:
         return self.quantities.get("outlay_eur_yr", np.maximum(self.cost_eur_yr, 0))
-
-    @cached_property
-    def land(self) -> Land:
-        return Land.of(self.units)
 
     @cached_property
     def groups(self) -> dict[str | None, tuple[np.ndarray, list[str]]]:

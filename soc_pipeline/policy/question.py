@@ -13,10 +13,9 @@ from soc_pipeline.contracts import responses as flow
 from soc_pipeline.core.errors import StepError, some
 from soc_pipeline.core.places import at_place
 from soc_pipeline.policy import option_tables as tables
-from soc_pipeline.policy.menu import GAIN, Menu, progress, with_uptake
-from soc_pipeline.policy.option_rows import Reader
-from soc_pipeline.policy.options import OWN_COST
+from soc_pipeline.policy.menu import Menu, progress, with_uptake
 from soc_pipeline.policy.programme import Choices, Goal, Programme, constrain, listed_options
+from soc_pipeline.policy.region_options import GAIN
 from soc_pipeline.policy.settings import QUANTITIES, Policy, PolicySettings
 
 N_RATE_SLACK = 0.01  # a run's mean N misses its nominal rate by this much if a rotation is cut short
@@ -61,24 +60,24 @@ class Question:
         return 0.0 - value if self.policy.objective == "cost" else value
 
 
-def value_options(full: Menu, read: Reader, settings: PolicySettings) -> Offer:
+def value_options(full: Menu, settings: PolicySettings) -> Offer:
     """Apply the policy's uptake and confidence, and the study's account, to the menu at full adoption."""
-    policy = settings.policy
-    (own_cost,) = full.read(read, tables.OPTIONS, [tables.PRACTICE_COST_HA.name])
-    full = replace(full, values=full.values | {OWN_COST: own_cost})
-    menu = with_uptake(full)
-    balance = Balance(menu.changes(), Factors(settings.accounting, settings.prices, menu.land))
-    net, gain, stock = balance.net_t_co2e, menu.per_ha(GAIN), menu.per_ha("soc_t_c_ha")
-    if policy.confidence is not None:
-        names = (GAIN, "soc_t_c_ha", "model_error_t_c_ha")
-        sure_gain, sure_stock, model_error = full.read(
-            read, tables.OPTION_QUANTILES, names, confidence=policy.confidence
-        )
-        share = progress(gain, full.per_ha(GAIN), menu.years / full.years)
-        net = net_quantile(balance, menu.gain_parts(), 1 - policy.confidence, share * model_error)
-        stock = sure_stock + (gain - full.per_ha(GAIN))
-        gain = gain + share * (sure_gain - full.per_ha(GAIN))
-    return Offer(menu, full, balance.factors, balance.net_t_co2e, balance.cost_eur_yr, net, gain, stock)
+    confidence, menu = settings.policy.confidence, with_uptake(full)
+    factors = Factors(settings.accounting, settings.prices, menu.land)
+    net, cost = np.empty((2, *menu.available.shape))
+    counted_net, gain, stock = net, menu.per_ha(GAIN), menu.per_ha("soc_t_c_ha")
+    if confidence is not None:
+        sure, full_gain = full.quantiles(confidence), full.per_ha(GAIN)
+        share = progress(gain, full_gain, menu.years / full.years)
+        counted_net, model_error = np.empty(net.shape), share * sure.per_ha("model_error_t_c_ha")
+        stock = sure.per_ha("soc_t_c_ha") + (gain - full_gain)
+        gain = gain + share * (sure.per_ha(GAIN) - full_gain)
+    for units, piece in menu.pieces():
+        balance = Balance(piece.changes(), factors.on(menu.land.subset(units)))
+        net[units], cost[units] = balance.net_t_co2e, balance.cost_eur_yr
+        if confidence is not None:
+            counted_net[units] = net_quantile(balance, piece.gain_parts(), 1 - confidence, model_error[units])
+    return Offer(menu, full, factors, net, cost, counted_net, gain, stock)
 
 
 def pose(offer: Offer, policy: Policy) -> Question:
@@ -97,7 +96,7 @@ def pose(offer: Offer, policy: Policy) -> Question:
 
     unchanged = np.arange(cost.shape[1]) == menu.baseline[:, None]
     options, room = ["", *menu.scenarios], menu.per_ha("treated_share")
-    choices = Choices(options, menu.units, cost, quantities, menu.available, unchanged, room)
+    choices = Choices(options, menu.units, menu.land, cost, quantities, menu.available, unchanged, room)
     programme = constrain(choices, policy)
     organic = (menu.units.reindex(columns=["oc_pct"]).oc_pct > policy.organic_soil_pct).to_numpy()
     fixed = organic | (menu.area_ha == 0)

@@ -1,7 +1,6 @@
 """Solve one policy, and make its tables and notes."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -21,9 +20,9 @@ from soc_pipeline.core.notes import Notes
 from soc_pipeline.core.schema import Table
 from soc_pipeline.policy import budgets, comparisons, paths, scores, tables, wording
 from soc_pipeline.policy.faults import rule_problems
-from soc_pipeline.policy.menu import GAIN, load_menu
-from soc_pipeline.policy.option_rows import Reader
+from soc_pipeline.policy.menu import Reader, load_menu
 from soc_pipeline.policy.question import Question, best_plan, pose, value_options
+from soc_pipeline.policy.region_options import GAIN
 from soc_pipeline.policy.settings import OBJECTIVE_UNITS, PolicySettings
 
 T = TypeVar("T")
@@ -47,12 +46,16 @@ class _OwnAccount(NamedTuple):
 
 
 def solve_policy(
-    read: Reader, simus: pd.DataFrame, scenarios: pd.DataFrame, settings: PolicySettings, threads: int = 1
+    read: Reader,
+    simus: pd.DataFrame,
+    scenarios: pd.DataFrame,
+    user_costs: pd.DataFrame | None,
+    settings: PolicySettings,
 ) -> PolicyResult:
     """The best plan with its account and comparisons. Raises `StepError` if no plan meets the limits."""
     policy, notes = settings.policy, Notes()
-    full_adoption = load_menu(read, simus, sorted(set(scenarios.scenario)), policy.period)
-    question = pose(value_options(full_adoption, read, settings), policy)
+    full_adoption = load_menu(read, simus, policy.period, settings.practices_eur_ha_yr, user_costs)
+    question = pose(value_options(full_adoption, settings), policy)
     plan = best_plan(question)
 
     def optional(name: str, solve: Callable[[Question, np.ndarray], T]) -> T | None:
@@ -63,22 +66,14 @@ def solve_policy(
             notes.add("warning", f"There is no {name}. {error}")
             return None
 
-    account: Callable[[], _OwnAccount] = partial(_own_account, question, plan, read, scenarios, settings.seed)
-    with ThreadPoolExecutor(1) as pool:
-        if (
-            threads > 1
-        ):  # the account and the further plans take about as long, and need nothing of each other
-            account = pool.submit(account).result
-        unpaid = budgets.unpaid_plan(question, plan.choice)
-        cheapest = optional("cheapest plan", comparisons.cheapest_within_margin)
-        alternatives = {
-            tables.POLICY_COMPARISONS: comparisons.compare(question, plan.choice, cheapest),
-            tables.POLICY_TRADE_OFFS: optional("trade-off curve", comparisons.trade_off),
-            tables.POLICY_BUDGETS: optional(
-                "range of budgets", partial(budgets.along_budgets, unpaid=unpaid)
-            ),
-        }
-        own = account()
+    unpaid = budgets.unpaid_plan(question, plan.choice)
+    cheapest = optional("cheapest plan", comparisons.cheapest_within_margin)
+    alternatives = {
+        tables.POLICY_COMPARISONS: comparisons.compare(question, plan.choice, cheapest),
+        tables.POLICY_TRADE_OFFS: optional("trade-off curve", comparisons.trade_off),
+        tables.POLICY_BUDGETS: optional("range of budgets", partial(budgets.along_budgets, unpaid=unpaid)),
+    }
+    own = _own_account(question, plan, scenarios, settings.seed)
 
     totals, summary = own.totals, pd.Series({**own.summary, **_bought(question, unpaid, own.summary)})
     assignments = _assignments(question, plan.choice, cheapest)
@@ -109,9 +104,7 @@ def solve_policy(
     )
 
 
-def _own_account(
-    question: Question, plan: Plan, read: Reader, scenarios: pd.DataFrame, seed: int
-) -> _OwnAccount:
+def _own_account(question: Question, plan: Plan, scenarios: pd.DataFrame, seed: int) -> _OwnAccount:
     """All the results that need no further plan to be solved."""
     chosen = question.menu.only(plan.choice)
     balance = Balance(chosen.changes(), question.offer.factors)
@@ -119,7 +112,7 @@ def _own_account(
     totals = plan_totals(balance, chosen.gain_parts(), chosen.area_ha, seed, sums["setup_eur_yr"])
     regions = scores.with_ratios(totals.by_region.assign(**sums), question, by_region=True)
     overall = scores.with_ratios(pd.DataFrame([scores.summed(sums)]), question)
-    by_region_and_year = paths.region_paths(question, plan.choice, read, balance, regions)
+    by_region_and_year = paths.region_paths(question, plan.choice, balance, regions)
     path = paths.overall_path(by_region_and_year, totals)
     summary = pd.Series(
         {
@@ -131,7 +124,7 @@ def _own_account(
             "climate": _climate_name(str(question.menu.period.climate), path, scenarios),
         }
     )
-    climates = scores.under_each_climate(question, plan.choice, read, summary)
+    climates = scores.under_each_climate(question, plan.choice, summary)
     climates["climate"] = [_climate_name(name, path, scenarios) for name in climates.climate]
     countries = [country for _, country in question.menu.land.places]
     found = {
@@ -156,7 +149,7 @@ def _verdicts(question: Question, plan: Plan, balance: Balance, totals: Totals) 
         "objective": policy.objective,
         "objective_unit": OBJECTIVE_UNITS[policy.objective],
         "horizon_years": policy.horizon_years,
-        "start_year": menu.units.start_year.min(),
+        "start_year": min(region.start_year for region, _ in menu.regions),
         "uptake_years": policy.uptake_years,
         "confidence": policy.confidence or np.nan,
         "objective_value": question.objective(plan.value),

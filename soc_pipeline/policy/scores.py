@@ -13,9 +13,9 @@ from soc_pipeline.account.terms import Factor
 from soc_pipeline.allocation import pick
 from soc_pipeline.contracts import responses as flow
 from soc_pipeline.policy import option_tables as tables
-from soc_pipeline.policy.menu import GAIN, with_uptake
-from soc_pipeline.policy.option_rows import Reader, as_matrices
+from soc_pipeline.policy.menu import with_uptake
 from soc_pipeline.policy.question import Question
+from soc_pipeline.policy.region_options import GAIN
 
 # For each flow, the column of its total change, and that of the change as a share of the baseline's amount.
 FLOW_CHANGES = {
@@ -112,21 +112,15 @@ def whole_eur(
     return (eur_yr - setup_eur_yr) * question.menu.years + setup_eur_yr * question.policy.horizon_years
 
 
-def under_each_climate(question: Question, choice: np.ndarray, read: Reader, own: pd.Series) -> pd.DataFrame:
+def under_each_climate(question: Question, choice: np.ndarray, own: pd.Series) -> pd.DataFrame:
     """The plan's totals under each climate. `own` holds those under the climate that it was made for."""
-    offer, full = question.offer, question.offer.full_adoption
-    totals = {str(full.period.climate): (own.soc_gain_t_c, own.net_t_co2e)}
-    if others := [climate for climate in full.climates if climate not in totals]:
-        chosen = [
-            batch.where(batch.option == choice[batch.unit])
-            for batch in full.rows(read, tables.OPTION_RESPONSES)
-        ]
-        for climate in others:
-            found = (rows.of_period(replace(full.period, climate=climate)) for rows in chosen)
-            values = as_matrices((replace(rows, option=0 * rows.option) for rows in found), (len(choice), 1))
-            changes = with_uptake(replace(full.only(choice), values=values)).changes()
-            net = Balance(changes, offer.factors).net_t_co2e
-            totals[climate] = (full.area_ha @ changes.gain_t_c[:, 0], full.area_ha @ net[:, 0])
+    full = question.offer.full_adoption
+    totals = {full.period.climate: (own.soc_gain_t_c, own.net_t_co2e)}
+    others = [climate for climate in full.climates if climate not in totals]
+    for menu in replace(full, values={}).only(choice).under(others):
+        changes = with_uptake(menu).changes()
+        net = Balance(changes, question.offer.factors).net_t_co2e
+        totals[menu.period.climate] = (full.area_ha @ changes.gain_t_c[:, 0], full.area_ha @ net[:, 0])
     rows = [(climate, *totals[climate]) for climate in full.climates]
     return pd.DataFrame(rows, columns=["climate", "soc_gain_t_c", "net_t_co2e"])
 

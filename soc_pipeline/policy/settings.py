@@ -199,5 +199,6 @@ class PolicySettings:
 
     policy: Policy
     prices: Prices
+    practices_eur_ha_yr: dict[str, float]
     accounting: Accounting
     seed: int

@@ -20,7 +20,7 @@ MILESTONE_YEARS = (2030, 2040, 2050)
 
 POLICY = Column("policy", TEXT, "Name of the policy.")
 _GAIN = ("option_responses.soc_gain_t_c_ha", "simus.cropland_ha")
-_COST = ("option_responses.grain_t_dm_ha_yr", "options.practice_cost_eur_ha_yr", "simus.cropland_ha")
+_COST = ("option_responses.grain_t_dm_ha_yr", "user_costs.cost_eur_ha_yr", "simus.cropland_ha")
 _NET = (*_GAIN, "option_responses.n_kg_ha_yr", "option_responses.grain_t_dm_ha_yr")
 
 ASSIGNMENTS = Table(

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from soc_pipeline.account.factors import Land
 from soc_pipeline.allocation import frontier, pick
 from soc_pipeline.core.errors import InputError
 from soc_pipeline.policy.faults import rule_problems
@@ -82,7 +83,8 @@ class FieldChoices:
         arms = [as_label(arm) for arm in self.effects.plots.arms]
         quantities = {name: self._totals(per_ha) for name, per_ha in self.quantities.items()}
         cost_eur_yr = self._totals(self.cost_eur_ha_yr)
-        return constrain(Choices(arms, self.fields, cost_eur_yr, quantities, ~np.isnan(self.effect)), rules)
+        land, allowed = Land.of(self.fields), ~np.isnan(self.effect)
+        return constrain(Choices(arms, self.fields, land, cost_eur_yr, quantities, allowed), rules)
 
     def _describe(self, programme: Programme, choice: np.ndarray, gap: float) -> Targeting:
         setup_eur_yr = float(programme.setup_paid(choice).sum())

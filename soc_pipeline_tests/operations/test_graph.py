@@ -36,7 +36,7 @@ def ancestors(specs, name):
 
 def test_lineage_runs_from_files_to_policy(specs):
     found = ancestors(specs, "policy_summary")
-    assert {"options", "coefficients", "hypercube", "simus", "weather_monthly"} <= found
+    assert {"option_responses", "coefficients", "hypercube", "simus", "weather_monthly"} <= found
     assert len([name for name in found if name.startswith("files/")]) >= 5
     assert {name for name, spec in specs.items() if spec.partitions_def} >= {
         "coefficients",

@@ -3,11 +3,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 
 from soc_pipeline.account.settings import Accounting, Prices
-from soc_pipeline.policy.option_tables import OPTION_PATHS, OPTION_QUANTILES, OPTION_RESPONSES, OPTIONS
+from soc_pipeline.policy.option_tables import OPTION_PATHS, OPTION_QUANTILES, OPTION_RESPONSES
+from soc_pipeline.policy.region_options import RegionOptions, array_rows, option_rows
 from soc_pipeline.policy.results import solve_policy
 from soc_pipeline.policy.settings import Policy, PolicySettings
 
@@ -15,6 +15,7 @@ from soc_pipeline.policy.settings import Policy, PolicySettings
 PLAIN = {"epic_error_pct": 0, "factor_error_pct": {"default": 0}, "straw_leakage_t_co2e_t_dm": 0}
 NO_PRICES = Prices(n_eur_kg=0, grain_eur_t_dm=0, straw_eur_t_dm=0)
 YEARS = 20
+PATH = np.sqrt(np.arange(1, YEARS + 1) / YEARS)  # the share of the gain that each year has reached
 REGIONS = ["AA01", "AA01", "AA02", "AA02", "BB01", "BB01"]
 SCENARIOS = ["base", "more", "straw"]
 
@@ -70,37 +71,50 @@ def change(rows, name):
     return rows[name] - rows.simu_id.map(rows[rows.is_baseline].set_index("simu_id")[name])
 
 
-def option_tables(options):
-    """The tables of options. Costs are the practice's own, as is any net CO2e that the flows do not give."""
-    options = options.assign(start_year=2021, climate=options.get("climate", "mild"), crops='[""]')
-    grain, straw = change(options, "grain_t_dm_ha_yr"), change(options, "straw_t_dm_ha_yr")
-    shape = np.sqrt(np.arange(1, YEARS + 1) / YEARS)
-    responses = options.drop(columns=["area_ha", "cost_eur_ha_yr", "net_t_co2e_ha"]).assign(
-        added_carbon_gain_t_c_ha=options.soc_gain_t_c_ha,
-        straw_gain_t_c_ha=options.soc_gain_t_c_ha * (options.scenario == "straw"),
-        change_in_mineral_n_kg_ha=change(options, "n_kg_ha_yr"),
-        change_in_grain_t_dm_ha=grain,
-        change_in_straw_removed_t_dm_ha=straw,
-        change_in_practice_emissions_t_co2e_ha=(net_by_hand(options) - options.net_t_co2e_ha).fillna(0)
-        / YEARS,
-        uptake_gains_t_c_ha=[
-            gain * (shape[::-1].cumsum() / np.arange(1, YEARS + 1))[1:] for gain in options.soc_gain_t_c_ha
-        ],
-        grain_t_dm_ha_by_crop=list(grain.to_numpy()[:, None]),
-        straw_removed_t_dm_ha_by_crop=list(straw.to_numpy()[:, None]),
-        straw_retained_t_dm_ha_by_crop=list(-straw.to_numpy()[:, None]),
+def region_options(rows, climate):
+    """One region's arrays. Costs are the practice's own, as is any net CO2e that the flows do not give."""
+    (unit, simu_ids), (option, scenarios) = (pd.factorize(rows[name]) for name in ("simu_id", "scenario"))
+    grain, straw = change(rows, "grain_t_dm_ha_yr"), change(rows, "straw_t_dm_ha_yr")
+    columns = {
+        **rows.drop(columns=["area_ha", "cost_eur_ha_yr", "net_t_co2e_ha"]).select_dtypes([float, bool]),
+        "available": np.ones(len(rows), bool),
+        "added_carbon_gain_t_c_ha": rows.soc_gain_t_c_ha,
+        "straw_gain_t_c_ha": rows.soc_gain_t_c_ha * (rows.scenario == "straw"),
+        "change_in_mineral_n_kg_ha": change(rows, "n_kg_ha_yr"),
+        "change_in_grain_t_dm_ha": grain,
+        "change_in_straw_removed_t_dm_ha": straw,
+        "change_in_practice_cost_eur_ha": rows.cost_eur_ha_yr,
+        "change_in_practice_emissions_t_co2e_ha": (net_by_hand(rows) - rows.net_t_co2e_ha).fillna(0) / YEARS,
+        "grain_t_dm_ha_by_crop": grain,
+        "straw_removed_t_dm_ha_by_crop": straw,
+        "straw_retained_t_dm_ha_by_crop": -straw,
+    }
+    values = {name: np.zeros((len(simu_ids), len(scenarios)), each.dtype) for name, each in columns.items()}
+    for name, each in columns.items():
+        values[name][unit, option] = each
+    after_uptake = PATH[::-1].cumsum() / np.arange(1, YEARS + 1)
+    values["uptake_gains_t_c_ha"] = after_uptake[1:, None, None] * values["soc_gain_t_c_ha"]
+    layout = simu_ids.to_numpy(), list(scenarios), [""] * len(scenarios)
+    baseline, available = values.pop("is_baseline").argmax(1), values.pop("available")
+    return RegionOptions(
+        rows.region.iloc[0], YEARS, 2021, climate, *layout, baseline, available, [""], values
     )
-    keys, error = options[[*OPTIONS.key, "region"]], -0.67 * options.own_sd_t_c_ha
+
+
+def option_tables(by_climate):
+    """One region's tables of options, from its arrays under each climate."""
+    paths, quantiles = [], []
+    for each in by_climate:
+        gain, error = each.values["soc_gain_t_c_ha"], -0.67 * each.values["own_sd_t_c_ha"]
+        sure = {"soc_gain_t_c_ha": gain + error, "soc_t_c_ha": each.values["soc_t_c_ha"] - 1}
+        paths.append(
+            ({"start_year": 2021, "climate": each.climate}, {"soc_gain_t_c_ha": gain[..., None] * PATH})
+        )
+        quantiles.append((each.keys | {"confidence": 0.75}, sure | {"model_error_t_c_ha": error}))
     return {
-        OPTION_RESPONSES: responses,
-        OPTIONS: keys.assign(practice_cost_eur_ha_yr=options.cost_eur_ha_yr),
-        OPTION_PATHS: keys.assign(soc_gain_t_c_ha=[gain * shape for gain in options.soc_gain_t_c_ha]),
-        OPTION_QUANTILES: keys.assign(
-            confidence=0.75,
-            soc_gain_t_c_ha=options.soc_gain_t_c_ha + error,
-            soc_t_c_ha=options.soc_t_c_ha - 1,
-            model_error_t_c_ha=error,
-        ),
+        OPTION_RESPONSES: array_rows(by_climate),
+        OPTION_PATHS: option_rows(by_climate[0], paths),
+        OPTION_QUANTILES: option_rows(by_climate[0], quantiles),
     }
 
 
@@ -119,25 +133,22 @@ def as_attributes(result):
 def solve():
     """Solve a policy on rows like `options`, and under further `climates`, which map names to such rows."""
 
-    def run(options, accounting=None, soil=None, climates=None, plain=PLAIN, threads=1, **policy):
+    def run(options, accounting=None, soil=None, climates=None, plain=PLAIN, **policy):
         simus = options[options.is_baseline][["simu_id", "region", "area_ha"]].reset_index(drop=True)
         simus = simus.assign(
             cropland_ha=simus.area_ha, **{"country": simus.region.str[:2], "oc_pct": 1.5, **(soil or {})}
         )
-        layers = [
-            option_tables(options),
-            *(option_tables(rows.assign(climate=name)) for name, rows in (climates or {}).items()),
-        ]
-
-        def read(table, columns):
-            rows = pd.concat(layer[table] for layer in layers)
-            return [pa.Table.from_pandas(own, preserve_index=False) for _, own in rows.groupby("region")]
-
-        settings = PolicySettings(
-            Policy(name="p", **policy), NO_PRICES, Accounting(**plain | (accounting or {})), 0
-        )
+        climates = sorted({"mild": options, **(climates or {})}.items())
+        lake = {
+            region: option_tables(
+                [region_options(rows[rows.region == region], name) for name, rows in climates]
+            )
+            for region in simus.region.unique()
+        }
+        accounting, scenarios = Accounting(**plain | (accounting or {})), pd.DataFrame({"last_year": [2020]})
+        settings = PolicySettings(Policy(name="p", **policy), NO_PRICES, {}, accounting, 0)
         return as_attributes(
-            solve_policy(read, simus, options[["scenario"]].assign(last_year=2020), settings, threads)
+            solve_policy(lambda table, region, _: lake[region][table], simus, scenarios, None, settings)
         )
 
     return run

@@ -22,11 +22,11 @@ DRY = {"direct_n2o_share": 0.005, "volatilised_n2o_share": 0.005, "leached_share
 def solved(lake, accounting=None, **policy):
     units, scenarios = lake_units(lake), lake.sql("select * from scenarios")
 
-    def read(table, columns):
-        return [lake.arrow(table.name, region) for region in scenarios.region.unique()]
+    def read(table, region, columns):
+        return lake.arrow(table.name, region, columns)
 
-    settings = PolicySettings(Policy(name="p", **policy), Prices(), Accounting(**accounting or {}), 0)
-    return as_attributes(solve_policy(read, units, scenarios, settings))
+    settings = PolicySettings(Policy(name="p", **policy), Prices(), {}, Accounting(**accounting or {}), 0)
+    return as_attributes(solve_policy(read, units, scenarios, None, settings))
 
 
 def test_an_interval_is_no_narrower_than_models_miss_real_soil(demo_lake):

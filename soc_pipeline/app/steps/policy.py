@@ -1,7 +1,6 @@
 """From the regions' responses to options, and from options to each policy's plan."""
 
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import pandas as pd
@@ -30,7 +29,7 @@ from soc_pipeline.sources.crops.tables import CROP_AREAS
 from soc_pipeline.sources.readers.paths import unfolded
 
 ACCOUNT_TABLES = (SIMUS, SIMU_WETNESS, SIMULATOR_ERRORS)  # what `job_units` and `job_accounting` read
-FILES_AT_ONCE = 16  # regions that a policy reads ahead, which bounds its memory
+_OF_OPTIONS = (OPTION_RESPONSES, OPTION_QUANTILES, OPTION_PATHS)  # what a policy reads of each region
 _WITH_CROPS = (CROP_AREAS, HARVESTS, HYPERCUBE)
 
 AGREES_WITH_EPIC = Check(
@@ -178,30 +177,30 @@ def options(job: Job, settings: OptionSettings) -> None:
     from soc_pipeline.policy.options import priced_options
 
     if job.has(OPTION_RESPONSES):
-        responses, costs = job.arrow(OPTION_RESPONSES), job.read_optional(USER_COSTS)
-        units = job_units(job, ["simu_id", "region", "country", "cropland_ha"])
-        practices = dict(
-            zip(*job.arrow(SCENARIOS, ["scenario", "practice"]).to_pydict().values(), strict=True)
+        units, costs = (
+            job_units(job, ["simu_id", "region", "country", "cropland_ha"]),
+            job.read_optional(USER_COSTS),
         )
-        job.write(OPTIONS, priced_options(responses, units, practices, costs, settings))
+        job.write(OPTIONS, priced_options(job.arrow(OPTION_RESPONSES), units, costs, settings))
 
 
 def policies(job: Job, settings: PolicySettings) -> None:
     """The best scenario for each SimU within a policy's limits, with its account and comparisons."""
     from soc_pipeline.policy.results import solve_policy
 
-    def read(table: Table, columns: Sequence[str] | None) -> Iterator[pa.Table]:
-        files = job.files(table)
-        with ThreadPoolExecutor(job.threads) as pool:
-            for_each = pool.map if job.threads > 1 else map
-            for first in range(0, len(files), FILES_AT_ONCE):
-                batch = files[first : first + FILES_AT_ONCE]
-                yield from for_each(lambda path: parquet.read([path], columns), batch)
+    files = {
+        (table.name, path.stem): path for table in _OF_OPTIONS if job.has(table) for path in job.files(table)
+    }
 
-    if not job.has(OPTIONS):
+    def read(table: Table, region: str, columns: Sequence[str] | None) -> pa.Table:
+        path = files.get((table.name, parquet.safe_name(region)))
+        return parquet.read([path], columns) if path else table.arrow.empty_table()
+
+    if not job.has(OPTION_RESPONSES):
         raise StepError("No region has both a model and its baseline among the simulated scenarios.")
     settings = replace(settings, accounting=job_accounting(job, settings.accounting))
-    result = solve_policy(read, job_units(job), job.read(SCENARIOS), settings, job.threads)
+    scenarios, costs = job.read(SCENARIOS), job.read_optional(USER_COSTS)
+    result = solve_policy(read, job_units(job), scenarios, costs, settings)
     for table, rows in result.tables.items():
         job.write(table, rows)
     job.notes.extend(result.notes)
@@ -245,7 +244,7 @@ def _quantile_settings(study: Study, part: str) -> QuantileSettings:
 
 def _policy_settings(study: Study, name: str) -> PolicySettings:
     policy = next(policy for policy in study.policies if policy.name == name)
-    return PolicySettings(policy, study.prices, study.accounting, study.seed)
+    return PolicySettings(policy, study.prices, study.costs.practices_eur_ha_yr, study.accounting, study.seed)
 
 
 STEPS: tuple[Step, ...] = (
@@ -301,7 +300,7 @@ STEPS: tuple[Step, ...] = (
         "regional",
         options,
         writes=(OPTIONS,),
-        reads=(OPTION_RESPONSES, SIMUS, SIMU_WETNESS, SCENARIOS, USER_COSTS),
+        reads=(OPTION_RESPONSES, SIMUS, SIMU_WETNESS, USER_COSTS),
         when=_has_policies,
         settings=_option_settings,
     ),
@@ -310,7 +309,7 @@ STEPS: tuple[Step, ...] = (
         "summary",
         policies,
         writes=POLICY_TABLES,
-        reads=(OPTIONS, OPTION_RESPONSES, OPTION_QUANTILES, OPTION_PATHS, SCENARIOS, *ACCOUNT_TABLES),
+        reads=(*_OF_OPTIONS, SCENARIOS, USER_COSTS, *ACCOUNT_TABLES),
         when=_has_policies,
         settings=_policy_settings,
         parts=lambda study: [policy.name for policy in study.policies],

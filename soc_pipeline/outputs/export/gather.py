@@ -151,7 +151,9 @@ def _export_region(
 ) -> None:
     region = task.responses_of(task.lake, task.region)
     assert region  # it has a model
-    stated = stated_costs(region, costs.practices_eur_ha_yr, task.user_costs)
+    stated = stated_costs(
+        region.simu_ids, region.scenarios, region.practices, costs.practices_eur_ha_yr, task.user_costs
+    )
     factors = Factors(accounting, prices, Land.of(task.simus))
     with spool:
         done = 0
