@@ -6,13 +6,16 @@ import runpy
 import shlex
 import subprocess
 import sys
+import tomllib
 from contextlib import chdir, redirect_stdout
 from pathlib import Path
 
 import pytest
+from pydantic import ValidationError
 
 from soc_pipeline import open_lake
 from soc_pipeline.app.cli import main
+from soc_pipeline.app.study import Study
 
 ROOT = Path(__file__).parents[1]
 GENERATOR = ROOT / "docs/generate.py"
@@ -92,6 +95,15 @@ def test_the_python_examples_run_and_print_what_they_say(demo_lake, tmp_path):
     (tmp_path / "data_lake/demo").symlink_to(demo_lake.root)
     last_line = follow("docs/how-to/python.md", tmp_path).splitlines()[-1]
     assert f"# {last_line}\n" in code_blocks("docs/how-to/python.md")[-1][1]
+
+
+def test_the_manual_shows_only_settings_that_exist():
+    for page in MANUAL:
+        for code in (code for language, code in code_blocks(page) if language == "toml"):
+            try:
+                Study.model_validate({"name": "example"} | tomllib.loads(code))
+            except ValidationError as error:  # an excerpt may lack keys, or sections that it needs
+                assert all(e["type"] == "missing" or not e["loc"] for e in error.errors()), f"{page}: {error}"
 
 
 @pytest.mark.parametrize("name", ["study-file.md", "data-dictionary.md"])
