@@ -7,9 +7,10 @@ between wet and dry.
 """
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
+from operator import iadd
 from statistics import NormalDist
 
 import numpy as np
@@ -84,30 +85,35 @@ def draw_totals(
         return total(np.abs(parts.get(name, 0.0))) / np.where(size > 0, size, 1)
 
     correction, practice = (relative_sd(name) for name in ("correction_sd", "practice_sd"))
-    net = total(balance.net_t_co2e) + np.zeros(DRAWS)
-    variances = {META_MODEL: 0.0}
+    by_source = _gain_errors(totals(_removal_parts(balance, parts)), correction, accounting, chance)
+    net, whole_errors = _added_up(total(balance.net_t_co2e), by_source)
+    soil_error = sum(whole_errors.values(), np.zeros(DRAWS))
+    emitted, by_doubt = _factor_errors(balance, EMISSION_ITEMS, area_ha, chance)
+    net -= emitted
+    whole_errors |= by_doubt
+    if (flips := _flips(factors)).any():
+        flipped = _class_errors(balance, area_ha, flips, chance)
+        net += flipped
+        whole_errors[CLIMATE_CLASS] = flipped.sum(0)
 
-    def add(source: str, error: np.ndarray) -> None:
-        net[:] += error
-        if np.any(error):
-            variances[source] = float(error.sum(0).var())
-
-    for source, error in _gain_errors(totals(_removal_parts(balance, parts)), correction, accounting, chance):
-        add(source, error)
-    soil_error = net.sum(0) - total(balance.net_t_co2e).sum()
-    for source, error in _factor_errors(balance, EMISSION_ITEMS, area_ha, chance):
-        add(source, -error)
-    add(CLIMATE_CLASS, _class_errors(balance, area_ha, chance))
-
-    gain = total(parts["gain"]) + np.zeros(DRAWS)
-    gain += sum(error for _, error in _gain_errors(totals(parts), correction, accounting, chance))
-    cost = total(balance.cost_eur_yr) + np.zeros(DRAWS)
-    cost += sum(error for _, error in _factor_errors(balance, COST_ITEMS, area_ha, chance))
+    gain, _ = _added_up(total(parts["gain"]), _gain_errors(totals(parts), correction, accounting, chance))
+    cost, _ = _factor_errors(balance, COST_ITEMS, area_ha, chance)
+    cost += total(balance.cost_eur_yr)
     if practice.any():  # more or less room for a practice scales all that it does
-        room = lognormal(practice, chance.shared(TODAYS_PRACTICE))
-        add(TODAYS_PRACTICE, net * (room - 1))
-        gain, cost = gain * room, cost * room
-    return Draws(gain, net, cost, variances, soil_error)
+        room, before = lognormal(practice, chance.shared(TODAYS_PRACTICE)), net.sum(0)
+        for draws in (gain, net, cost):
+            draws *= room
+        whole_errors[TODAYS_PRACTICE] = net.sum(0) - before
+    variances = {source: float(error.var()) for source, error in whole_errors.items() if error.any()}
+    return Draws(gain, net, cost, {META_MODEL: 0.0} | variances, soil_error)
+
+
+def _added_up(centre: np.ndarray, errors: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Each region's total with all these errors, and each error summed over the regions."""
+    draws = np.tile(centre, DRAWS)
+    for error in errors.values():
+        draws += error
+    return draws, {source: error.sum(0) for source, error in errors.items()}
 
 
 def net_quantile(balance: Balance, parts: GainParts, level: float, model_error_t_c: Amount) -> np.ndarray:
@@ -184,56 +190,88 @@ class _Chance:
 
 def _gain_errors(
     totals: dict[str, np.ndarray], correction_sd: np.ndarray, accounting: Accounting, chance: _Chance
-) -> Iterator[tuple[str, np.ndarray]]:
+) -> dict[str, np.ndarray]:
     """Each source's error as (regions, draws), from each region's totals of the parts as (regions, 1)."""
     together, simulator = accounting.region_correlation, accounting.simulator_error
-    model, shared, local = np.zeros((3, chance.regions, DRAWS))
-    for name, correlation in (("shared_sd", together), ("weather_sd", together), ("own_sd", 0)):
-        if np.any(totals.get(name, 0)):
-            model += totals[name] * chance.regional(name, correlation)
+    present = {name for name, amounts in totals.items() if amounts.any()}
+    model = _sum_of_products(
+        (totals[name], chance.regional(name, correlation))
+        for name, correlation in (("shared_sd", together), ("weather_sd", together), ("own_sd", 0))
+        if name in present
+    )
+    shared: list[tuple[np.ndarray, np.ndarray]] = []
+    local: list[tuple[np.ndarray, np.ndarray]] = []
     if accounting.epic_error_pct is not None:
-        shared += (totals["gain"] + model) * accounting.epic_error_pct / 100 * chance.shared(SIMULATOR_SHARED)
+        error = accounting.epic_error_pct / 100 * chance.shared(SIMULATOR_SHARED)
+        shared.append((np.ones((chance.regions, 1)), (totals["gain"] + model) * error))
     else:
         for kind, (shared_sd, local_sd) in relative_errors(accounting).items():
-            if np.any(totals.get(kind, 0)):
-                centre = totals[kind] * (1 + accounting.shift(kind))
-                everywhere = centre * lognormal(shared_sd, chance.shared(kind))
-                shared += everywhere - totals[kind]
-                local += everywhere * chance.local(
-                    kind, lognormal(local_sd, chance.shared(f"{kind} alone")) - 1
-                )
-        if np.any(totals.get("tilled", 0)):
-            shared += totals["tilled"] * accounting.shift("tillage")
-            shared += totals["tilled"] * simulator.tillage_shared_t_c_ha * chance.shared("tillage")
-            local += totals["tilled"] * simulator.tillage_local_t_c_ha * chance.regional("local tillage", 0)
-    yield from ((META_MODEL, model), (SIMULATOR_SHARED, shared), (SIMULATOR_LOCAL, local))
+            if kind in present:
+                everywhere = (1 + accounting.shift(kind)) * lognormal(shared_sd, chance.shared(kind))
+                own = chance.local(kind, lognormal(local_sd, chance.shared(f"{kind} alone")) - 1)
+                own *= everywhere
+                shared.append((totals[kind], everywhere - 1))
+                local.append((totals[kind], own))
+        if "tilled" in present:
+            error = accounting.shift("tillage") + simulator.tillage_shared_t_c_ha * chance.shared("tillage")
+            shared.append((totals["tilled"], error))
+            local.append(
+                (totals["tilled"] * simulator.tillage_local_t_c_ha, chance.regional("local tillage", 0))
+            )
+    errors = {
+        META_MODEL: model,
+        SIMULATOR_SHARED: _sum_of_products(shared),
+        SIMULATOR_LOCAL: _sum_of_products(local),
+    }
     if correction_sd.any():
         factor = lognormal(correction_sd, chance.shared(CORRECTION))
-        yield CORRECTION, (totals["gain"] + model + shared + local) * (factor - 1)
+        errors[CORRECTION] = sum(errors.values(), totals["gain"]) * (factor - 1)
+    return errors
+
+
+def _sum_of_products(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """The sum of amounts (regions, 1) times draws, which are (draws,) if shared and else (regions, draws).
+
+    Arrays of all regions' draws are large, so this works in their own memory, and overwrites them.
+    """
+    shared, products = [], []
+    for amounts, draws in pairs:
+        if draws.ndim == 1:
+            shared.append((amounts, draws))
+        else:
+            products.append(np.multiply(draws, amounts, out=draws))
+    if shared:
+        products.append(
+            np.hstack([amounts for amounts, _ in shared]) @ np.array([each for _, each in shared])
+        )
+    return reduce(iadd, products) if products else np.zeros((1, DRAWS))
 
 
 def _factor_errors(
     balance: Balance, items: Sequence[Item], area_ha: np.ndarray, chance: _Chance
-) -> Iterator[tuple[str, np.ndarray]]:
-    """What each source of doubt among the factors adds to the sum of these items, as (regions, draws)."""
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """What the factors' errors add to these items: by region, and to the whole plan by source of doubt."""
     land, classes = balance.factors.land, len(CLIMATE_CLASSES)
-    terms = list(balance.terms(items))
-    if not terms:
-        return
     group = land.place * classes + land.climate_class
-    sums = [np.bincount(group, area_ha * amount[:, 0], chance.regions * classes) for _, amount in terms]
-    amounts = np.reshape(sums, (len(terms), chance.regions, classes)).transpose(1, 0, 2)
-    used = dict.fromkeys(factor for term, _ in terms for factor in term.factors)
-    multiples = np.ones((len(terms), classes, DRAWS))
+    # A line for each term in each class of climate where it has an amount.
+    lines, by_region = [], []
+    for term, per_ha in balance.terms(items):
+        sums = np.bincount(group, area_ha * per_ha[:, 0], chance.regions * classes).reshape(-1, classes)
+        for climate in np.flatnonzero(sums.any(0)):
+            lines.append((term, climate))
+            by_region.append(sums[:, climate])
+    amounts = np.reshape(by_region, (len(lines), chance.regions)).T
+    multiples, by_doubt = np.ones((len(lines), DRAWS)), {}
+    used = dict.fromkeys(factor for term, _ in lines for factor in term.factors)
     for doubt in dict.fromkeys(factor.doubt for factor in used):
-        before = multiples.copy()
+        before = amounts.sum(0) @ multiples
         for factor in (each for each in used if each.doubt == doubt):
-            multiples[[factor in term.factors for term, _ in terms]] *= _multiple(
-                factor, balance.factors, chance
-            )
-        change = multiples - before
-        matters = change.any(2) & amounts.any(0)
-        yield doubt, amounts[:, matters] @ change[matters]
+            by_class = np.broadcast_to(_multiple(factor, balance.factors, chance), (classes, DRAWS))
+            for line, (term, climate) in enumerate(lines):
+                if factor in term.factors:
+                    multiples[line] *= by_class[climate]
+        by_doubt[doubt] = amounts.sum(0) @ multiples - before
+    return amounts @ (multiples - 1), by_doubt
 
 
 def _multiple(factor: Factor, factors: Factors, chance: _Chance) -> np.ndarray:
@@ -262,11 +300,9 @@ def _in_the_other_climate(balance: Balance) -> np.ndarray:
     return Balance(balance.changes, balance.factors.in_the_other_climate()).net_t_co2e - balance.net_t_co2e
 
 
-def _class_errors(balance: Balance, area_ha: np.ndarray, chance: _Chance) -> np.ndarray:
+def _class_errors(balance: Balance, area_ha: np.ndarray, flips: np.ndarray, chance: _Chance) -> np.ndarray:
     """(regions, draws): the change in net CO2e from the units that are drawn into the other class."""
-    land, flips = balance.factors.land, _flips(balance.factors)
-    if not flips.any():
-        return np.zeros((chance.regions, DRAWS))
+    land = balance.factors.land
     # A wet unit turns dry at the lowest errors, and a dry one wet at the highest. So mark the last step
     # at which each does, and add up from the middle outwards.
     wet = land.climate_class == WET
@@ -275,4 +311,4 @@ def _class_errors(balance: Balance, area_ha: np.ndarray, chance: _Chance) -> np.
     np.add.at(by_step, (wet * 1, land.place, np.minimum(WETNESS_STEPS - flips, WETNESS_STEPS - 1)), change)
     of_dry, of_wet = by_step.cumsum(2)
     step = chance.generator(CLIMATE_CLASS).permutation(DRAWS) % WETNESS_STEPS
-    return (of_dry + of_wet[:, ::-1])[:, step]
+    return (of_dry + of_wet[:, ::-1]).take(step, axis=1)

@@ -114,8 +114,10 @@ class Factors:
         """The sum over crops of the flow times each crop's value of the factor."""
         if name not in flows.by_crop:
             return priced(self.value(factor), flows.amounts.get(name, 0.0))
-        amounts = zip(flows.crops, flows.by_crop[name], strict=True)
-        return sum(priced(self.value(factor, crop), amount) for crop, amount in amounts)
+        total = np.zeros(flows.by_crop[name].shape[1:])
+        for crop, amount in zip(flows.crops, flows.by_crop[name], strict=True):
+            total += priced(self.value(factor, crop), amount)
+        return total
 
     def in_the_other_climate(self) -> "Factors":
         """With every wet unit taken as dry, and every dry one as wet."""

@@ -34,7 +34,6 @@ from soc_pipeline.policy.settings import Period
 Reader = Callable[[Table, str, Sequence[str] | None], pa.Table]
 
 CELLS_AT_ONCE = 60_000  # of a matrix: few enough that the account's arrays stay in the processor's cache
-FEW_UNITS = 1_000  # opening their regions' files again would cost more than keeping all that is in them
 
 
 @dataclass(frozen=True)
@@ -139,8 +138,6 @@ def load_menu(
     user_costs: pd.DataFrame | None,
 ) -> Menu:
     """The menu of those `simus` whose regions have rows in `option_responses`, with the study's costs."""
-    if len(simus) <= FEW_UNITS:
-        read = _reading_once(read)
     codes = sorted(simus.region.dropna().unique())
     layouts = [rows for code in codes if (rows := read(tables.OPTION_RESPONSES, code, LAYOUT_COLUMNS))]
     menu = _without_values(read, simus, period, layouts)
@@ -150,19 +147,6 @@ def load_menu(
         assert options
         _fill(menu, options.with_stated_costs(practices_eur_ha_yr, costs.get(region.region)), units)
     return menu
-
-
-def _reading_once(read: Reader) -> Reader:
-    """A reader that keeps all columns of whatever it is asked for."""
-    kept: dict[tuple[str, str], pa.Table] = {}
-
-    def read_once(table: Table, region: str, columns: Sequence[str] | None) -> pa.Table:
-        if (table.name, region) not in kept:
-            kept[table.name, region] = read(table, region, None)
-        rows = kept[table.name, region]
-        return rows.select(columns) if columns else rows
-
-    return read_once
 
 
 def _without_values(read: Reader, simus: pd.DataFrame, period: Period, layouts: Sequence[pa.Table]) -> Menu:
