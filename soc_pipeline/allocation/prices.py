@@ -186,3 +186,29 @@ def _sampled_prices(problem: Knapsack) -> np.ndarray | None:
         return relax(replace(sample, caps=sample.least + share * (problem.caps - problem.least)), 1e-4).prices
     except NoPlan:
         return None
+
+
+def without_oversized(problem: Knapsack, relaxed: Relaxation) -> Knapsack | None:
+    """Rules out options that break a limit single-handedly. None if there are none that matter.
+
+    They matter if the divisible plan takes a part of one, if they are so huge as to swamp the arithmetic of
+    the prices, or if they are set-ups.
+    """
+    most_by_line = [(block, block.least + problem.room[block.row] * (1 + 1e-12)) for block in problem.blocks]
+    choices = relaxed.mixture.choices
+    taken = any((block.chosen(choice) > most).any() for block, most in most_by_line for choice in choices)
+    huge = (problem.spread > 1e4 * problem.room).any()
+    setups, affordable = problem.setups, None
+    if setups and any((block.use > problem.room[block.row, None]).any() for block in setups.blocks):
+        fitting = np.all([block.use <= problem.room[block.row, None] for block in setups.blocks], axis=0)
+        affordable = setups.links.for_all_lines(fitting[setups.links.row])
+    if not (taken or huge or affordable is not None):
+        return None
+    allowed = problem.gain > -np.inf
+    if affordable is not None:
+        allowed &= affordable
+    for block, most in most_by_line:
+        allowed &= block.for_all_lines(block.use <= most[:, None])
+    if not allowed.any(axis=1).all():
+        raise NoPlan(np.arange(problem.rows))
+    return problem.only(allowed)

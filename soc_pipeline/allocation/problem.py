@@ -307,3 +307,13 @@ class Knapsack:
         """The units of each cell."""
         order = np.argsort(self.cell, kind="stable")
         return np.split(order, np.flatnonzero(np.diff(self.cell[order])) + 1)
+
+    @cached_property
+    def shared(self) -> np.ndarray:
+        """(rows,): whether the units of several cells count towards it."""
+        first, last = np.full(self.rows, self.units), np.full(self.rows, -1)
+        for block in self.blocks:
+            cell = block.per_line(self.cell)
+            np.minimum.at(first, block.row, cell)
+            np.maximum.at(last, block.row, cell)
+        return first < last

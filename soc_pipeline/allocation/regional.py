@@ -10,7 +10,8 @@ from functools import cache
 
 import numpy as np
 
-from soc_pipeline.allocation.problem import ROUNDING, Knapsack
+from soc_pipeline.allocation.master import Tally
+from soc_pipeline.allocation.problem import ROUNDING, Knapsack, UseTable
 
 # These are judgements from timings.
 MOST_OWN_ROWS = 4
@@ -30,22 +31,12 @@ class CellPlans:
     distance: float  # no plan for the whole problem is nearer to the prices' bound
 
 
-def shared_rows(problem: Knapsack) -> np.ndarray:
-    """(rows,): whether the units of several cells count towards it."""
-    first, last = np.full(problem.rows, problem.units), np.full(problem.rows, -1)
-    for block in problem.blocks:
-        cell = block.per_line(problem.cell)
-        np.minimum.at(first, block.row, cell)
-        np.maximum.at(last, block.row, cell)
-    return first < last
-
-
 def suits(problem: Knapsack, prices: np.ndarray) -> bool:
     """Whether each cell has few limits of its own, each on all of its units, and most have one that binds."""
     spanning = any(block.start is not None for block in problem.blocks)
     if spanning or problem.units > MOST_MEAN_UNITS * len(problem.cells):
         return False
-    own, first_units = ~shared_rows(problem), [units[0] for units in problem.cells]
+    own, first_units = ~problem.shared, [units[0] for units in problem.cells]
     rows = np.array([block.row[first_units] for block in problem.blocks])  # (blocks, cells)
     for block, of_cell in zip(problem.blocks, rows, strict=True):
         differs = block.row != of_cell[problem.cell]
@@ -59,7 +50,7 @@ def plans_by_cell(problem: Knapsack, prices: np.ndarray) -> CellPlans:
     """Each cell's best plans under its own limits, for a problem that `suits`."""
     from soc_pipeline.allocation.depth_first import PLANS, best_plans
 
-    losses, own = problem.losses(prices), ~shared_rows(problem)
+    losses, own = problem.losses(prices), ~problem.shared
     plans = np.tile(losses.argmin(axis=1), (PLANS, 1))
     # Half of the allowance for rounding, so that a plan found here passes `fits` however its sums are
     # ordered.
@@ -88,6 +79,23 @@ def plans_by_cell(problem: Knapsack, prices: np.ndarray) -> CellPlans:
         else:
             unsolved[units] = True
     return CellPlans(plans, unsolved, distance)
+
+
+def among_plans(problem: Knapsack, plans: np.ndarray, shared: np.ndarray) -> Knapsack:
+    """The small problem whose units are the cells, and whose options are their parts of the (plans, units).
+
+    Its limits are the `shared` rows.
+    """
+    tally = Tally(problem, problem.cell, len(problem.cells))
+    proposals = [tally(plan) for plan in plans]
+    cell, row = np.divmod(tally.pairs, problem.rows)
+    use_by_pair, blocks = np.column_stack([each.use for each in proposals]), []
+    for number, own in enumerate(np.flatnonzero(shared)):
+        use = np.zeros((tally.cells, len(plans)))
+        use[cell[row == own]] = use_by_pair[row == own]
+        blocks.append(UseTable(use, np.full(tally.cells, number)))
+    gain = np.column_stack([each.gain for each in proposals])
+    return Knapsack(gain, tuple(blocks), problem.caps[shared])
 
 
 @cache

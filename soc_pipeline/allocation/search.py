@@ -13,9 +13,9 @@ import numpy as np
 
 from soc_pipeline.allocation import one_limit, regional
 from soc_pipeline.allocation.exact import branch, list_plans, twins
-from soc_pipeline.allocation.master import Tally, rounded
-from soc_pipeline.allocation.prices import FEW_ROWS, NoPlan, Relaxation, relax
-from soc_pipeline.allocation.problem import ROUNDING, Knapsack, Setups, UseTable, is_whole, pick
+from soc_pipeline.allocation.master import rounded
+from soc_pipeline.allocation.prices import FEW_ROWS, NoPlan, Relaxation, relax, without_oversized
+from soc_pipeline.allocation.problem import ROUNDING, Knapsack, Setups, is_whole, pick
 from soc_pipeline.allocation.setups import MOST_SLOTS, pruned
 from soc_pipeline.allocation.swaps import least, nearest_moves, swap
 
@@ -26,8 +26,8 @@ _NEAR_MOVES, _NEAR_POOLS = 4000, (100, 300, 1000)  # moves that pick the units n
 _POOLS, _POOLS_BY_CELL = (100, 400), (60, 150)  # moves to swap, with few rows and with many
 _LISTINGS = ((100, 500), (400, 2000))  # moves, and plans kept
 _MOST_LISTED_ROWS, _MOST_LISTED_VALUES, _MOST_LARGE_WIDTH = 20, 2_000_000, 25_000
-_FEW_NODES, _MOST_NODES = 1000, 100_000  # of HiGHS
-_BRANCHING_EFFORT = 50_000 * SMALL  # nodes x units x options, which keeps branching to about a minute
+_FEW_NODES, _MOST_NODES = 1000, 50_000  # of HiGHS, which take about a second and a minute
+_MOST_TREE_ROWS = 20  # with more, they are the limits of many groups, where the cuts of HiGHS do better
 _MOST_SETUP_SPLITS, _SETUP_EFFORT = 20, 8_000_000  # splits; splits x the values that each must price
 _SETUP_GAP = 1e-4  # within which no more set-ups are split
 _GIANT, _MOST_GIANT_SPLITS = 300, 2  # times the mean unit that gains; depth
@@ -76,14 +76,24 @@ class Search:
 def solve(problem: Knapsack, gap: float) -> Search:
     """Raises `NoPlan` if there is proof of none. A search with no choice found neither plan nor proof."""
     search = _search(problem, 0.0 if problem.gain.size <= SMALL and gap <= GAP else gap)
+    if problem.gain.size <= SMALL and search.short_by(GAP):
+        search.offer(*_branch_patiently(search))
     if search.choice is None and search.bound == -np.inf:
         raise NoPlan(np.arange(problem.rows))
-    if problem.gain.size <= SMALL and search.choice is not None and search.short_by(GAP):
-        # Several tight limits on a few units leave prices weak. Only patient branching closes that gap.
-        nodes = min(_MOST_NODES, _BRANCHING_EFFORT // problem.gain.size)
-        search.offer(*branch(problem, problem.gain > -np.inf, search.choice, search.margin, nodes))
     search.bound = max(search.bound, search.value)  # they can cross by rounding
     return search
+
+
+def _branch_patiently(search: Search) -> tuple[np.ndarray | None, float]:
+    """Several tight limits on a few units leave prices weak. Only very many nodes close that gap."""
+    problem = search.problem
+    if not problem.setups and problem.rows <= _MOST_TREE_ROWS:
+        from soc_pipeline.allocation.tree import branch_and_bound  # numba is slow to import
+
+        return branch_and_bound(problem, search.value)
+    if search.choice is None:
+        return None, np.inf
+    return branch(problem, problem.gain > -np.inf, search.choice, search.margin, _MOST_NODES)
 
 
 def _search(problem: Knapsack, gap: float, splits: int = _MOST_GIANT_SPLITS) -> Search:
@@ -101,7 +111,7 @@ def _search(problem: Knapsack, gap: float, splits: int = _MOST_GIANT_SPLITS) -> 
         return search
     if not problem.setups and is_whole(problem.gain):  # then so is the optimum
         search.offer(None, np.floor(relaxed.bound + 1e-9 * problem.gain_scale))
-    if (narrower := _without_oversized(problem, relaxed)) is not None:
+    if (narrower := without_oversized(problem, relaxed)) is not None:
         first_bound, relaxed = relaxed.bound, _relax(narrower, gap)
         # The prices to report are the whole problem's, which huge uses may have blurred in the first try.
         whole = problem.bound_at(relaxed.prices)
@@ -231,32 +241,6 @@ def _relax(problem: Knapsack, gap: float) -> Relaxation:
     return relax(problem, min(gap / 20 + _ROW_GAP * problem.rows * (problem.rows > FEW_ROWS), 1e-4))
 
 
-def _without_oversized(problem: Knapsack, relaxed: Relaxation) -> Knapsack | None:
-    """Rules out options that break a limit single-handedly. None if there are none that matter.
-
-    They matter if the divisible plan takes a part of one, if they are so huge as to swamp the arithmetic of
-    the prices, or if they are set-ups.
-    """
-    most_by_line = [(block, block.least + problem.room[block.row] * (1 + 1e-12)) for block in problem.blocks]
-    choices = relaxed.mixture.choices
-    taken = any((block.chosen(choice) > most).any() for block, most in most_by_line for choice in choices)
-    huge = (problem.spread > 1e4 * problem.room).any()
-    setups, affordable = problem.setups, None
-    if setups and any((block.use > problem.room[block.row, None]).any() for block in setups.blocks):
-        fitting = np.all([block.use <= problem.room[block.row, None] for block in setups.blocks], axis=0)
-        affordable = setups.links.for_all_lines(fitting[setups.links.row])
-    if not (taken or huge or affordable is not None):
-        return None
-    allowed = problem.gain > -np.inf
-    if affordable is not None:
-        allowed &= affordable
-    for block, most in most_by_line:
-        allowed &= block.for_all_lines(block.use <= most[:, None])
-    if not allowed.any(axis=1).all():
-        raise NoPlan(np.arange(problem.rows))
-    return problem.only(allowed)
-
-
 def _solve_regional(search: Search, problem: Knapsack, relaxed: Relaxation) -> None:
     """Finds a few best plans for each cell, and picks among them to fill the shared limits."""
     prices, found = relaxed.prices, regional.plans_by_cell(problem, relaxed.prices)
@@ -265,7 +249,7 @@ def _solve_regional(search: Search, problem: Knapsack, relaxed: Relaxation) -> N
     if found.unsolved.any():
         plans = np.where(found.unsolved, swap(problem, plans[0], prices, _POOLS_BY_CELL[0]), plans)
     with suppress(NoPlan):
-        _pick_among(search, problem, plans, regional.shared_rows(problem), GAP)
+        _pick_among(search, problem, plans, problem.shared, GAP)
     if search.choice is None:
         search.offer(swap(problem, plans[0], prices, _POOLS_BY_CELL[0]))
 
@@ -307,20 +291,8 @@ def _search_cells(search: Search, problem: Knapsack, prices: np.ndarray) -> None
 def _pick_among(
     search: Search, problem: Knapsack, plans: np.ndarray, shared: np.ndarray, gap: float
 ) -> np.ndarray:
-    """Gives each cell its part of one of the (plans, units), within the `shared` rows. Returns their prices.
-
-    That is a small allocation, with the cells as its units and the plans as its options.
-    """
-    tally = Tally(problem, problem.cell, len(problem.cells))
-    proposals = [tally(plan) for plan in plans]
-    cell, row = np.divmod(tally.pairs, problem.rows)
-    use_by_pair, blocks = np.column_stack([each.use for each in proposals]), []
-    for number, own in enumerate(np.flatnonzero(shared)):
-        use = np.zeros((tally.cells, len(plans)))
-        use[cell[row == own]] = use_by_pair[row == own]
-        blocks.append(UseTable(use, np.full(tally.cells, number)))
-    gain = np.column_stack([each.gain for each in proposals])
-    among = _search(Knapsack(gain, tuple(blocks), problem.caps[shared]), gap)
+    """Gives each cell its part of one of the (plans, units). Returns the prices of the `shared` rows."""
+    among = _search(regional.among_plans(problem, plans, shared), gap)
     if among.choice is not None:
         search.offer(plans[among.choice[problem.cell], np.arange(problem.units)])
     return among.prices

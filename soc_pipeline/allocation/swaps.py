@@ -19,12 +19,11 @@ def swap(problem: Knapsack, choice: np.ndarray, prices: np.ndarray, pool: int) -
     """Mends broken limits and spends what is left of the others, cell by cell, with `pool` moves in each."""
     choice, slack = choice.copy(), problem.slack(choice) - problem.tolerance(choice) / 2
     losses = problem.losses(prices)
-    cells = problem.cells
+    cells, shared = problem.cells, problem.shared
     touched = [
         np.unique(np.concatenate([block.row[block.lines(units)[1]] for block in problem.blocks]))
         for units in cells
     ]
-    shared = np.bincount(np.concatenate(touched), minlength=problem.rows) > 1
     pools = []
     for units in cells:
         position, options = nearest_moves(losses[units], problem.gain[units], choice[units], pool)
