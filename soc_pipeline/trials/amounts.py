@@ -1,6 +1,6 @@
 """What a trial's arms use and yield on each field, as the study states it: costs, N, grain, amendments."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ SETTINGS_BY_ARM = ("imported_c_t_c_ha", "cost_eur_ha_yr", "emissions_t_co2e_ha_y
 
 
 def stated_amounts(
-    trial: Trial, arms: Sequence[Hashable], fields: pd.DataFrame, stocks: bool
+    trial: Trial, arms: Sequence[str], fields: pd.DataFrame, stocks: bool
 ) -> dict[str, np.ndarray]:
     """(fields, arms) for each of SETTINGS_BY_ARM that the trial gives. The control is the first arm."""
     if stocks and trial.imported_c_t_c_ha is None:
@@ -54,7 +54,7 @@ def amount_columns(trial: Trial) -> list[str]:
 def by_arm(
     setting: str,
     given: float | str | Mapping,
-    arms: Sequence[Hashable],
+    arms: Sequence[str],
     fields: pd.DataFrame,
     for_control: bool = False,
 ) -> np.ndarray:
@@ -62,17 +62,17 @@ def by_arm(
 
     The control's value is 0 if none is given, unless `for_control` demands one.
     """
-    control, *treatments = names = [as_label(arm) for arm in arms]
+    control, *treatments = arms
     if not isinstance(given, Mapping):
         if for_control or (given != 0 and len(treatments) > 1):
-            needed = names if for_control else treatments
+            needed = arms if for_control else treatments
             raise InputError(f"{setting} must be a table by arm, with an entry for each of {some(needed)}.")
         given = dict.fromkeys(treatments, given)
     table = ({} if for_control else {control: 0}) | {as_label(arm): value for arm, value in given.items()}
-    if unmatched := sorted(set(table) ^ set(names)):
-        fault = "has no entry for" if unmatched[0] in names else "names an unknown arm,"
-        raise InputError(f"{setting} {fault} '{unmatched[0]}'. The arms are {some(names)}.")
-    return np.column_stack([_by_field(table[name], fields) for name in names])
+    if unmatched := sorted(set(table) ^ set(arms)):
+        fault = "has no entry for" if unmatched[0] in arms else "names an unknown arm,"
+        raise InputError(f"{setting} {fault} '{unmatched[0]}'. The arms are {some(arms)}.")
+    return np.column_stack([_by_field(table[arm], fields) for arm in arms])
 
 
 def beyond_control(amounts: np.ndarray) -> np.ndarray:

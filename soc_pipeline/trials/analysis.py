@@ -64,7 +64,7 @@ def analyse(
         "plots": len(plots),
         "blocks": len(plots.blocks),
         "sites": count_sites(rows),
-        "control": as_label(plots.arms[0]),
+        "control": plots.labels[0],
         "recommendation": found.recommendation,
         "recommended_arm": None if found.arm is None else as_label(found.arm),
         "verdict": text,
@@ -105,7 +105,7 @@ def _held_out_value(effects: Effects, share: float) -> dict[str, float]:
 def _scope(trial: Trial, plots: Plots, fields: pd.DataFrame) -> str:
     years = "year" if trial.duration_years == 1 else "years"
     scope = f"Gains are for 0-{trial.depth_cm:g} cm after {trial.duration_years:g} {years}"
-    imported = beyond_control(by_arm("imported_c_t_c_ha", trial.imported_c_t_c_ha or 0, plots.arms, fields))
+    imported = beyond_control(by_arm("imported_c_t_c_ha", trial.imported_c_t_c_ha or 0, plots.labels, fields))
     if imported.max() > 0:
         scope += f", before allowing for up to {imported.max():g} t C/ha brought in as amendment"
     return f"{scope}."

@@ -2,15 +2,18 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
-from statsmodels.regression.linear_model import WLS, RegressionResults
 
 from soc_pipeline.trials.covariates import owners
 from soc_pipeline.trials.design import Plots, as_label
 from soc_pipeline.trials.value import TAIL, degrees_of_freedom, effective_size, weighted_mean
+
+if TYPE_CHECKING:
+    from statsmodels.regression.linear_model import WLS, RegressionResults
 
 # These three are judgements.
 FEW_BLOCKS = 4
@@ -78,7 +81,7 @@ def arm_averages(plots: Plots, averages: pd.DataFrame) -> pd.DataFrame:
     known = preferred(averages).set_index("arm")[ESTIMATE].astype(float).rename(index=as_label)
     arms = list(plots.arms[1:])
     if plots.doses is None or list(known.index) != [PER_DOSE]:
-        return known.reindex([as_label(arm) for arm in arms]).set_axis(arms)
+        return known.reindex(plots.labels[1:]).set_axis(arms)
     slope, doses = known.iloc[0], plots.doses[1:]
     estimate, margin = doses * slope.estimate, np.abs(doses) * (slope.high - slope.estimate)
     columns = (estimate, np.abs(doses) * slope.std_error, estimate - margin, estimate + margin, slope.p_value)
@@ -122,9 +125,8 @@ def each_block_left_out(plots: Plots) -> pd.DataFrame:
         slopes = moderation(rest).assign(method="moderation")
         tables += [table.assign(block=plots.blocks[block]) for table in (average_effects(rest), slopes)]
     columns = ["block", "arm", "method", "covariate", "level", *ESTIMATE]
-    table = pd.concat([t for t in tables if len(t)] or [pd.DataFrame()], ignore_index=True).reindex(
-        columns=columns
-    )
+    found = [table for table in tables if len(table)] or [pd.DataFrame()]
+    table = pd.concat(found, ignore_index=True).reindex(columns=columns)
     return table.astype({"covariate": "str", "level": "str"}).fillna({"covariate": "", "level": ""})
 
 
@@ -156,8 +158,8 @@ def regress(
     replicate = np.unique(plots.replicate[rows], return_inverse=True)[1]
     if not size.all() or not _determined_without_any(design / size * np.sqrt(weight)[:, None], replicate):
         return None
-    y = (plots.y - change * plots.baseline)[rows]
-    model = WLS(y, design / size, weights=weight)
+    y = (plots.change if change else plots.y)[rows]
+    model = _weighted_least_squares(y, design / size, weight)
     several_arms_in_blocks = plots.blocked and plots.replicated and len(plots.arms) > 2
     if several_arms_in_blocks and tilt is None and _few_like_blocks(replicate, weight):
         result = _block_anova(y, design / size, weight, replicate, plots.arm[rows])
@@ -177,6 +179,13 @@ def regress(
     return EffectLines((result.params[: len(size)] / size).reshape(-1, width)[1:], np.array(blocks), freedom)
 
 
+def _weighted_least_squares(y: np.ndarray, design: np.ndarray, weight: np.ndarray) -> "WLS":
+    """statsmodels takes a second to import, which a policy or a prediction need not wait for."""
+    from statsmodels.regression.linear_model import WLS
+
+    return WLS(y, design, weights=weight)
+
+
 def _few_like_blocks(block: np.ndarray, weight: np.ndarray) -> bool:
     """Whether the blocks are too few for each contrast to have an error of its own, and of like area."""
     areas = np.bincount(block, weight)
@@ -185,7 +194,7 @@ def _few_like_blocks(block: np.ndarray, weight: np.ndarray) -> bool:
 
 def _block_anova(
     y: np.ndarray, design: np.ndarray, weight: np.ndarray, block: np.ndarray, arm: np.ndarray
-) -> RegressionResults | None:
+) -> "RegressionResults | None":
     """The classical analysis of randomised blocks: on each arm's mean in each block, with a pooled error."""
     cell = np.unique(block * (arm.max() + 1) + arm, return_inverse=True)[1]
     members = np.eye(cell.max() + 1)[cell].T * weight
@@ -194,7 +203,7 @@ def _block_anova(
     columns = means.shape[1] - 1
     if len(means) <= columns or np.linalg.matrix_rank(means[:, 1:], rtol=1e-8) < columns:
         return None
-    return WLS(means[:, 0], means[:, 1:], weights=areas).fit()
+    return _weighted_least_squares(means[:, 0], means[:, 1:], areas).fit()
 
 
 def _codings(plots: Plots) -> list[tuple[tuple[Hashable, ...], np.ndarray]]:

@@ -47,6 +47,16 @@ class Plots:
         return len(self.y)
 
     @property
+    def labels(self) -> list[str]:
+        """The arms as text, the way that tables and the study file name them."""
+        return [as_label(arm) for arm in self.arms]
+
+    @property
+    def change(self) -> np.ndarray:
+        """The outcome less the baseline, which is what learners model."""
+        return self.y - self.baseline
+
+    @property
     def blocked(self) -> bool:
         return len(self.blocks) > 1
 

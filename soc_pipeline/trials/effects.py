@@ -12,6 +12,13 @@ from scipy.special import stdtrit
 
 from soc_pipeline.core.errors import InputError, some
 from soc_pipeline.trials import value
+from soc_pipeline.trials.averages import (
+    arm_averages,
+    average_effects,
+    each_block_left_out,
+    moderation,
+    straight_band,
+)
 from soc_pipeline.trials.covariates import encode, outside, owners
 from soc_pipeline.trials.design import Plots, as_plots
 from soc_pipeline.trials.learners import Learner, choose
@@ -83,10 +90,7 @@ class Effects:
             area: (fields,) areas.
             averages: The result of `average`, if it is at hand.
         """
-        from soc_pipeline.trials.averages import arm_averages
-
-        on_plots = value.against_control(self._outcomes(self.plots.x))
-        standing = value.standardised(effect, on_plots, self.plots.area)
+        standing = value.standardised(effect, self._on_plots, self.plots.area)
         averages = arm_averages(self.plots, self._averages if averages is None else averages)
         shrunk = self.shrunk(effect, area)
         predicted = estimate = margin = 0.0
@@ -108,8 +112,7 @@ class Effects:
     def paper_return(self, top_share: float | None = None) -> float:
         """The paper's in-sample "return". It also credits untreated plots, so it is not a gain."""
         check_share(top_share)
-        effect = value.against_control(self._outcomes(self.plots.x))
-        return value.paper_return(effect, self.plots.area, top_share)
+        return value.paper_return(self._on_plots, self.plots.area, top_share)
 
     def average(self) -> pd.DataFrame:
         """Each arm's difference in means and covariate-adjusted effect; with doses, also the slope."""
@@ -117,14 +120,10 @@ class Effects:
 
     def moderation(self) -> pd.DataFrame:
         """The change in each effect per unit of a covariate, or from its first category to another."""
-        from soc_pipeline.trials.averages import moderation
-
         return moderation(self.plots)
 
     def each_block_left_out(self) -> pd.DataFrame:
         """`average` and `moderation` without each block in turn."""
-        from soc_pipeline.trials.averages import each_block_left_out
-
         return each_block_left_out(self.plots)
 
     def curve(self, covariate: str, points: int = 25) -> pd.DataFrame:
@@ -133,8 +132,6 @@ class Effects:
         The pointwise 95 % interval spans a jackknife of the learner and the interval of a straight line:
         the first alone would not allow for the learner's shrinkage.
         """
-        from soc_pipeline.trials.averages import straight_band
-
         plots = self.plots
         numeric = {c.name: j for j, c in enumerate(plots.covariates) if not c.levels}
         if covariate not in numeric:
@@ -171,13 +168,16 @@ class Effects:
 
     @cached_property
     def _averages(self) -> pd.DataFrame:
-        from soc_pipeline.trials.averages import average_effects  # statsmodels is slow to import
-
         return average_effects(self.plots)
 
     @cached_property
     def _features(self) -> np.ndarray:
         return self.learner.expand(self.plots.x)
+
+    @cached_property
+    def _on_plots(self) -> np.ndarray:
+        """(plots, arms) effects predicted for the trial's own plots."""
+        return value.against_control(self.learner.predict(self.model, self._features))
 
     @cached_property
     def _held_out(self) -> value.HeldOut:
@@ -242,9 +242,7 @@ def fit_effects(
 
 def fit_plots(plots: Plots, learner: Any = "stack", spline_knots: int = 0, seed: int = 0) -> Effects:
     chosen = choose(learner, plots, spline_knots, seed)
-    return Effects(
-        plots, chosen, chosen.fit(chosen.expand(plots.x), plots.arm, plots.y - plots.baseline), seed
-    )
+    return Effects(plots, chosen, chosen.fit(chosen.expand(plots.x), plots.arm, plots.change), seed)
 
 
 def check_share(top_share: float | None) -> None:

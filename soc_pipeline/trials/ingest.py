@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from soc_pipeline.core.errors import InputError, InStudy, Problems, some
@@ -55,8 +56,14 @@ def read_trial(
             refuse_missing(fields[name])
     with _naming_the_trial(trial):
         _check_sites(trial, plots, sampled.plots)
-        _check_policies(trial, plots, fields, stocks)
-        assumptions = [*sampled.assumptions, *_assumptions(trial, plots, sampled.plots, fields, stocks)]
+        stated = stated_amounts(trial, plots.labels, fields, stocks)
+        _check_policies(trial, plots, fields, stated, stocks)
+        imported_t_c_ha = stated["imported_c_t_c_ha"] if stocks else np.zeros((0, len(plots.arms)))
+        assumptions = [
+            *sampled.assumptions,
+            *_guessed_materials(trial, plots.labels, imported_t_c_ha),
+            *_assumptions_of_totals(trial, plots, sampled.plots, fields),
+        ]
 
     for assumption in assumptions:
         output.note("assumption", f"Trial '{trial.name}': {assumption}")
@@ -122,30 +129,28 @@ def _check_sites(trial: Trial, plots: Plots, rows: pd.DataFrame) -> None:
         raise InputError(
             "It lies at one site and has no covariate, so nothing shows that the population's fields are "
             "like its plots. Set extrapolate = true in population to scale it up all the same; the spread "
-            "between "
-            'sites is then in its intervals. If it has several sites, name them: columns = { site = "..." }.'
+            "between sites is then in its intervals. If it has several sites, name them: "
+            'columns = { site = "..." }.'
         )
 
 
-def _assumptions(
-    trial: Trial, plots: Plots, rows: pd.DataFrame, fields: pd.DataFrame, stocks: bool
-) -> list[str]:
-    """What its policies take for granted."""
-    arms, found = [as_label(arm) for arm in plots.arms], []
-    materials = arm_materials(trial, arms)
-    if stocks and not isinstance(trial.material, str):
-        stated = {as_label(arm) for arm in trial.material or {}}
-        imported = stated_amounts(trial, arms, fields, stocks)["imported_c_t_c_ha"]
-        guessed = [
-            f"{material} in '{arm}'"
-            for arm, material, by_field in zip(arms, materials, imported.T, strict=True)
-            if by_field.any() and arm not in stated
-        ]
-        if guessed:
-            found.append(
-                f"Its imported carbon is taken to be {', '.join(guessed)}. If it is not, set material to "
-                '"straw", "manure" or "compost".'
-            )
+def _guessed_materials(trial: Trial, arms: list[str], imported_t_c_ha: np.ndarray) -> list[str]:
+    """A sentence on the arms that bring in carbon, as (fields, arms), without saying what it is."""
+    if isinstance(trial.material, str):
+        return []
+    named = {as_label(arm) for arm in trial.material or {}}
+    guessed = [
+        f"{material} in '{arm}'"
+        for arm, material, by_field in zip(arms, arm_materials(trial, arms), imported_t_c_ha.T, strict=True)
+        if by_field.any() and arm not in named
+    ]
+    remedy = 'If it is not, set material to "straw", "manure" or "compost".'
+    return [f"Its imported carbon is taken to be {', '.join(guessed)}. {remedy}"] if guessed else []
+
+
+def _assumptions_of_totals(trial: Trial, plots: Plots, rows: pd.DataFrame, fields: pd.DataFrame) -> list[str]:
+    """What its policies take for granted when they add up the fields."""
+    found = []
     if site_sd := unmeasured_site_sd(trial, plots, rows):
         sites = (
             "one site, as far as its file says" if count_sites(rows) == 1 else f"{count_sites(rows)} sites"
@@ -159,14 +164,15 @@ def _assumptions(
     return found
 
 
-def _check_policies(trial: Trial, plots: Plots, fields: pd.DataFrame, stocks: bool) -> None:
-    stated = stated_amounts(trial, plots.arms, fields, stocks)
+def _check_policies(
+    trial: Trial, plots: Plots, fields: pd.DataFrame, stated: dict[str, np.ndarray], stocks: bool
+) -> None:
     quantities = [quantity for name, quantity in WHOLE_AMOUNTS.items() if name in stated]
     if stocks:
         quantities += ["soc_gain_t_c", "net_t_co2e"]
-    arms, problems = [as_label(arm) for arm in plots.arms], Problems()
+    problems = Problems()
     for policy in trial.policies:
-        faults = rule_faults(policy, fields, arms, quantities, has_costs(stated))
+        faults = rule_faults(policy, fields, plots.labels, quantities, has_costs(stated))
         if policy.objective == "net_co2e" and not stocks:
             faults.append(
                 'CO2e needs stocks, not concentrations. Give a bulk density, or set objective = "soc".'

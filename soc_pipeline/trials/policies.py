@@ -18,7 +18,6 @@ from soc_pipeline.policy.wording import payment
 from soc_pipeline.trials import tables
 from soc_pipeline.trials.amounts import WHOLE_AMOUNTS, has_costs, stated_amounts
 from soc_pipeline.trials.changes import chosen_changes, trial_changes
-from soc_pipeline.trials.design import as_label
 from soc_pipeline.trials.effects import fit_plots
 from soc_pipeline.trials.population import area_column, unmeasured_site_sd
 from soc_pipeline.trials.settings import BLANKET, UNCONSTRAINED, Trial, TrialPolicy
@@ -87,7 +86,7 @@ class _Planner:
         # Fitting again takes less time than storing the model would, and gives the same one.
         plots = trial_design(trial, analysed.plots)[0]
         self.effects = fit_plots(plots, trial.learner, trial.spline_knots, seed)
-        self.arms = [as_label(arm) for arm in plots.arms]
+        self.arms = plots.labels
         self.site_sd = unmeasured_site_sd(trial, plots, analysed.plots)
         extrapolate = trial.population is not None and trial.population.extrapolate
         self.model_effect = field_effects(self.effects, fields, extrapolate)

@@ -16,9 +16,7 @@ from soc_pipeline.trials.rows import UNREAD
 from soc_pipeline.trials.settings import Trial
 
 ONE_SAMPLING_DAYS = 14  # coring a trial can take several days
-MOST_PLOTS = (
-    0.8  # the share of the plots that must have the same values, for a column to be part of the design
-)
+DESIGN_SHARE = 0.8  # of the plots must have the same values, for a column to be part of the design
 UNLIKE = 1.25  # replicates do not differ by this factor on average over all plots
 
 # Words in a header, in English, German, French, Spanish, Italian and Dutch.
@@ -80,7 +78,7 @@ def _in_most_plots(values: pd.Series, together: pd.Series) -> bool:
     """Whether most plots have the same two or more values, as they do for layers and not for sample ids."""
     sets = values.groupby(together).agg(frozenset).astype(object)
     several = sets[[len(each) > 1 for each in sets]].value_counts()
-    return len(several) > 0 and several.iloc[0] >= max(2, MOST_PLOTS * together.nunique())
+    return len(several) > 0 and several.iloc[0] >= max(2, DESIGN_SHARE * together.nunique())
 
 
 def _has(heading: str, words: str) -> bool:

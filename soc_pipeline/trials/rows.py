@@ -16,7 +16,7 @@ from soc_pipeline.sources.readers.paths import PARQUET_SUFFIXES
 from soc_pipeline.sources.readers.settings import Mapped, TableFormat, as_toml
 from soc_pipeline.sources.readers.table import DEPTH, header, read_table
 from soc_pipeline.trials.design import as_label
-from soc_pipeline.trials.settings import STOCK_UNITS, Trial
+from soc_pipeline.trials.settings import STOCK_UNITS, DepthLayer, Trial
 
 DENSITY, STONES, NITROGEN = "bulk_density_g_cm3", "coarse_fragments_pct", "nitrogen_pct"
 AREA = Column("area_ha", FLOAT, "", "ha", (0, 2e9))
@@ -51,7 +51,10 @@ def stored_in(form: TableFormat, names: tuple[str, ...], unit: str) -> TableForm
 def labelled(rows: pd.DataFrame) -> pd.DataFrame:
     """With one spelling of each label, so that the trial, its fields and the study file agree."""
     texts = rows.select_dtypes("str").items()
-    return rows.assign(**{name: text.map(as_label, na_action="ignore").astype("str") for name, text in texts})
+    spellings = {
+        name: text.map({each: as_label(each) for each in text.dropna().unique()}) for name, text in texts
+    }
+    return rows.assign(**{name: text.astype("str") for name, text in spellings.items()})
 
 
 def read_rows(trial: Trial, paths: Sequence[Path], headers: dict[str, str]) -> pd.DataFrame:
@@ -62,12 +65,7 @@ def read_rows(trial: Trial, paths: Sequence[Path], headers: dict[str, str]) -> p
     """
     pieces, first_row = [], 1
     for path in paths:
-        layers = [
-            _read_file(trial, path, layer.columns, headers).assign(
-                top_cm=layer.top_cm, bottom_cm=layer.bottom_cm
-            )
-            for layer in trial.layers
-        ] or [_read_file(trial, path, {}, headers)]
+        layers = _read_file(trial, path, headers)
         pieces += [rows.assign(file=str(path), row=first_row + np.arange(len(rows))) for rows in layers]
         first_row += len(layers[0])
     return labelled(pd.concat(pieces, ignore_index=True))
@@ -126,26 +124,30 @@ def _tops_above(bottoms: np.ndarray) -> np.ndarray:
     return np.append(0, distinct)[which]
 
 
-def _read_file(
-    trial: Trial, path: Path, layer: dict[str, str | Mapped], headers: dict[str, str]
-) -> pd.DataFrame:
-    """One file's rows. `layer` maps the columns of one layer of a wide table."""
+def _read_file(trial: Trial, path: Path, headers: dict[str, str]) -> list[pd.DataFrame]:
+    """One file's rows: once, or for a wide table once for each of its layers."""
     in_label = [
         column for column in _key_columns(trial) if f"(?P<{column.name}>" in (trial.label_pattern or "")
     ]
-    columns, form = _request(trial, in_label, layer)
-    headings = header(path, form, columns=columns)
-    ours = {fold(form.stated(column.name).name or column.name) for column in columns}
+    wanted, common = _request(trial, in_label)
+    forms = [_with_layer(common, layer) for layer in trial.layers] or [common]
+    headings = header(path, forms[0], columns=wanted)
     if not trial.layers and not any(column.name == "bottom_cm" for column in in_label):
-        columns += _depth_column(trial, form, headings, ours)
+        wanted += _depth_column(trial, forms[0], headings, wanted)
     found: dict[str, str] = {}
     aliases = {"depth": DEPTH_HEADERS}
-    rows = read_table(
-        path, columns, form, section="trials", filled=KEYS, aliases=aliases, headers=found
-    ).to_pandas()
+    layers = [
+        read_table(
+            path, wanted, form, section="trials", filled=KEYS, aliases=aliases, headers=found
+        ).to_pandas()
+        for form in forms
+    ]
     headers.update(found)
-    rows = rows.join(_unread(trial, path, headings, found))
-    return rows.join(_from_labels(trial, rows["label"], in_label)) if in_label else rows
+    in_all_layers = _unread(trial, path, headings, found)
+    if in_label:
+        in_all_layers = in_all_layers.join(_from_labels(trial, layers[0]["label"], in_label))
+    depths = [layer.model_dump(include={"top_cm", "bottom_cm"}) for layer in trial.layers] or [{}]
+    return [rows.join(in_all_layers).assign(**depth) for rows, depth in zip(layers, depths, strict=True)]
 
 
 def _unread(trial: Trial, path: Path, headings: list[str], found: dict[str, str]) -> pd.DataFrame:
@@ -155,12 +157,11 @@ def _unread(trial: Trial, path: Path, headings: list[str], found: dict[str, str]
     of a date.
     """
     partly_read = {found.get(name) for name in ("year", "label", *trial.keep, *trial.drop)}
-    of_layers = {_mapped(entry).name for layer in trial.layers for entry in layer.columns.values()}
+    of_layers = {entry.name for layer in trial.layers for entry in layer.mapped.values()}
     read = {*found.values(), *of_layers} - partly_read
     names = [name for name in headings if name and headings.count(name) == 1]
-    if (
-        path.suffix.lower() in PARQUET_SUFFIXES
-    ):  # its columns may hold anything, and this skips what is no text
+    if path.suffix.lower() in PARQUET_SUFFIXES:
+        # Its columns may hold anything, and this skips what is no text.
         table = read_table(path, [], trial.only(()), further=True, section="trials").to_pandas()
         cells = table.map(as_label, na_action="ignore").astype("str").add_prefix(UNREAD)
         names = [name for name in names if name in table]
@@ -187,19 +188,18 @@ def _depth(name: str) -> Column:
     return Column(name, DEPTH, "", "cm", (0, 2000), optional=True)
 
 
-def _depth_column(trial: Trial, form: TableFormat, headings: list[str], ours: set[str]) -> list[Column]:
+def _depth_column(trial: Trial, form: TableFormat, headings: list[str], others: list[Column]) -> list[Column]:
     """The column `depth`, if the study maps it, or if it is there and nothing else gives the layers."""
     if "depth" in (*trial.covariates, *trial.categories, *trial.keep, *trial.drop):
         return []
+    ours = {fold(form.stated(column.name).name or column.name) for column in others}
     spare = {fold(split_unit(name)[0]) for name in headings if name not in trial.average_over} - ours
     has_bottoms = form.stated("bottom_cm").name or fold("bottom_cm") in map(fold, headings)
     is_there = not has_bottoms and spare & set(map(fold, DEPTH_HEADERS))
     return [_depth("depth")] if "depth" in form.columns or is_there else []
 
 
-def _request(
-    trial: Trial, in_label: list[Column], layer: dict[str, str | Mapped]
-) -> tuple[list[Column], TableFormat]:
+def _request(trial: Trial, in_label: list[Column]) -> tuple[list[Column], TableFormat]:
     """The columns to read, and the study's settings completed for them."""
     stock = trial.unit in STOCK_UNITS
     needs_baseline = "baseline" in trial.covariates and not trial.years
@@ -221,9 +221,14 @@ def _request(
         named = [*(trial.stated(name).name or "" for name in ("plot", "block")), *trial.categories]
         if sites := [name for name in named if fold(name) in SITE_HEADERS]:
             stated["site"] = trial.stated(sites[0]).name or sites[0]
-    of_layer = {name: _with_unit(_mapped(each), trial.stated(name).unit) for name, each in layer.items()}
-    form = trial.model_copy(update={"columns": stated | trial.columns | of_layer})
+    form = trial.model_copy(update={"columns": stated | trial.columns})
     return [*columns, *added.values()], stored_in(form, ("outcome", "baseline"), trial.unit)
+
+
+def _with_layer(form: TableFormat, layer: DepthLayer) -> TableFormat:
+    """With the columns of one layer of a wide table. They take their units from `form` if they state none."""
+    own = {name: _with_unit(entry, form.stated(name).unit) for name, entry in layer.mapped.items()}
+    return form.model_copy(update={"columns": form.columns | own})
 
 
 def _from_labels(trial: Trial, labels: pd.Series, columns: list[Column]) -> pd.DataFrame:
@@ -236,10 +241,6 @@ def _from_labels(trial: Trial, labels: pd.Series, columns: list[Column]) -> pd.D
         )
     form = TableFormat(decimal_mark=".")
     return read_table(groups, columns, form, section="trials", label="label_pattern", filled=KEYS).to_pandas()
-
-
-def _mapped(entry: str | Mapped) -> Mapped:
-    return Mapped(name=entry) if isinstance(entry, str) else entry
 
 
 def _with_unit(entry: Mapped, unit: str | None) -> Mapped:

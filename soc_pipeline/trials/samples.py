@@ -17,9 +17,9 @@ from soc_pipeline.trials.stocks import core_stocks, implausible, plot_means
 from soc_pipeline.trials.tables import CONCENTRATION, STOCK
 
 CORE = ["plot", "core", "time"]  # together they name a core; `time` is "baseline" or "outcome"
-RESERVED = {"outcome", "area_ha", "label", "time", "field", "file", "row", "carbon", "unit", *LABELS} - {
-    "site"
-}
+# Names that a covariate cannot have. The site may be one.
+RESERVED = {"outcome", "area_ha", "label", "time", "field", "file", "row", "carbon", "unit", *LABELS}
+RESERVED -= {"site"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +35,8 @@ def read_plots(trial: Trial, paths: Sequence[Path]) -> SampledPlots:
     if taken := RESERVED.intersection(trial.covariates + trial.categories):
         raise InputError(
             InStudy(
-                f"'{min(taken)}' is one of our own names. Call the covariate otherwise, and map it in "
-                "columns."
+                f"'{min(taken)}' is one of our own names. Call the covariate otherwise, "
+                "and map it in columns."
             )
         )
     assumptions: list[str] = []

@@ -19,6 +19,8 @@ STOCK_UNITS = ("t/ha", "kg/m2")
 UNCONSTRAINED = "unconstrained"
 TOP_SHARES = (0.1, 0.25, 0.5, 1.0)
 BLANKET = "blanket: "
+# The sizes of the trials that sizing simulates: the least and most plots, and the numbers that it tries.
+SIZING_RANGE, SIZING_PLOTS, SIZING_CORES = (10, 2000), (12, 20, 40, 100, 200), (1, 5, 10)
 
 
 class DepthLayer(Section):
@@ -28,6 +30,11 @@ class DepthLayer(Section):
     """Bottom of the layer, cm."""
     columns: dict[str, str | Mapped]
     """The layer's own columns, such as `outcome`, `baseline` and `bulk_density_g_cm3`."""
+
+    @property
+    def mapped(self) -> dict[str, Mapped]:
+        """`columns`, each in full."""
+        return {name: TableFormat(columns=self.columns).stated(name) for name in self.columns}
 
 
 class Population(TableFormat):
@@ -72,11 +79,11 @@ class Sizing(Section):
     """SD between the cores of a plot."""
     baseline_sd: float = Field(gt=0)
     """SD of the baseline between plots."""
-    plots: tuple[Annotated[int, Field(ge=10, le=2000)], ...] = Field(
-        (12, 20, 40, 100, 200), min_length=1, max_length=20
+    plots: tuple[Annotated[int, Field(ge=SIZING_RANGE[0], le=SIZING_RANGE[1])], ...] = Field(
+        SIZING_PLOTS, min_length=1, max_length=20
     )
     """Total numbers of plots to try. The policy paper has 12 in its trial, and simulates the others."""
-    cores: tuple[Annotated[int, Field(ge=1)], ...] = Field((1, 5, 10), min_length=1, max_length=10)
+    cores: tuple[Annotated[int, Field(ge=1)], ...] = Field(SIZING_CORES, min_length=1, max_length=10)
     """Numbers of cores per plot to try. The policy paper's trial has 5."""
 
 

@@ -8,9 +8,10 @@ import pandas as pd
 from scipy.special import ndtri, stdtrit
 
 from soc_pipeline.core.errors import InputError
+from soc_pipeline.trials.settings import SIZING_CORES, SIZING_PLOTS, SIZING_RANGE
 from soc_pipeline.trials.value import TAIL
 
-FEWEST_PLOTS, MOST_PLOTS = 10, 2000
+FEWEST_PLOTS, MOST_PLOTS = SIZING_RANGE
 FIELDS = 400  # quantiles of the baseline that stand for the population
 
 
@@ -20,8 +21,8 @@ def size_trial(
     core_sd: float,
     baseline_sd: float,
     moderation: float = 0.0,
-    plots: Sequence[int] = (12, 20, 40, 100, 200),
-    cores: Sequence[int] = (1, 5, 10),
+    plots: Sequence[int] = SIZING_PLOTS,
+    cores: Sequence[int] = SIZING_CORES,
     runs: int = 1000,
     seed: int = 0,
 ) -> pd.DataFrame:

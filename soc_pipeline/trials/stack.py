@@ -47,6 +47,7 @@ SHARED = np.array(
     ]
 )
 ANCHOR = SHARED[:, 3].astype(int)  # the arm that each of them describes
+STRAIGHT_AND_CURVED = (np.flatnonzero(SHARED[:, 1] == 0), np.flatnonzero(SHARED[:, 1]))  # alike in features
 # Prior weight of each family of effects. Most is on straight lines, so that little is lost where they hold.
 FAMILIES = {
     "constant": 0.02,
@@ -70,6 +71,7 @@ SLOPE_PENALTY = 0.1
 WAVES, WAVE_WIDTH = np.arange(1, 7), 1.2
 SQUARE_CAP = 9  # a square levels off 3 SDs from the mean
 MOST_PAIRED = 7  # columns of covariates; beyond it only the first covariate interacts with the others
+BATCH_TERMS = 5  # members are solved together in batches of up to this many terms, twice as many, and so on
 NEGLIGIBLE = 7.0  # a member this far below the best log weight is left out
 
 Term = tuple[str, int, int]  # the kind of a feature, and the covariates that it is made of
@@ -145,7 +147,7 @@ def _products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class _MemberBatch:
-    """Members with equally many terms in their effect."""
+    """Members with about as many terms in their effect. A blank column pads the shorter ones."""
 
     columns: np.ndarray  # (members, terms + 1); the last is the outcome's
     cells: np.ndarray  # (members, terms + 1, terms + 1): their places in the flattened Gram matrix
@@ -196,24 +198,27 @@ def _members(terms: tuple[Term, ...], bends: int) -> tuple[np.ndarray, list[_Mem
     add("all products", slope, product | square)
     add("everything", slope, curve | product | square)
 
-    # Members that turn out the same are merged. The outcome goes last, as a column without a penalty.
+    # Members that turn out the same are merged. The blank column follows, and the outcome goes last.
     listed = [(sds, FAMILIES[name] / len(family)) for name, family in families.items() for sds in family]
     sds, same = np.unique([sds + level * AVERAGE_SD for sds, _ in listed], axis=0, return_inverse=True)
     prior = np.bincount(same, [weight for _, weight in listed])
-    sds = np.hstack([sds, np.tile([*BEND_SDS[:bends], np.inf], (len(sds), 1))])
-    sizes = np.count_nonzero(sds, axis=1)
-    batches = []
-    for size in np.unique(sizes):
-        alike = sds[sizes == size]
-        columns = np.nonzero(alike)[1].reshape(-1, size)
-        sd = np.take_along_axis(alike, columns, axis=1)
-        log_prior = np.log(prior[sizes == size]) - np.log(sd[:, :-1]).sum(axis=1)
-        cells = columns[:, :, None] * sds.shape[1] + columns[:, None, :]
-        batches.append(_MemberBatch(columns, cells, sd**-2, log_prior))
-    return level * LEVEL_SD + SHARED[:, :2] @ [
+    sds = np.hstack([sds, np.tile([*BEND_SDS[:bends], 0, np.inf], (len(sds), 1))])
+    batch = np.ceil(np.log2(np.count_nonzero(sds, axis=1) / BATCH_TERMS)).clip(min=0)
+    control_sds = level * LEVEL_SD + SHARED[:, :2] @ [
         spread_over(slope),
         spread_over(curve | product | square),
-    ], batches
+    ]
+    return control_sds, [_batch(sds[batch == each], prior[batch == each]) for each in np.unique(batch)]
+
+
+def _batch(sds: np.ndarray, prior: np.ndarray) -> _MemberBatch:
+    """From the members' (members, columns) prior SDs, which are 0 for a column that is left out."""
+    width, terms = sds.shape[1], np.count_nonzero(sds, axis=1).max()
+    columns = np.argsort(sds > 0, axis=1, kind="stable")[:, -terms:]
+    sd = np.take_along_axis(sds, columns, axis=1)
+    columns, sd = np.where(sd > 0, columns, width - 2), np.where(sd > 0, sd, 1.0)
+    cells = columns[:, :, None] * width + columns[:, None, :]
+    return _MemberBatch(columns, cells, sd**-2, np.log(prior) - np.log(sd[:, :-1]).sum(axis=1))
 
 
 def _average(
@@ -226,20 +231,20 @@ def _average(
     """
     control_sds, batches = _members(terms, treatment.shape[1] - 1)
     centre, scale = y.mean(), y.std() or 1.0
-    rest = np.column_stack([treatment[:, 1:], (y - centre) / scale])
+    rest = np.column_stack([treatment[:, 1:], np.zeros(len(y)), (y - centre) / scale])
     effects = np.array([np.hstack([features * (treatment[:, :1] - anchor), rest]) for anchor in (0, 1)])
 
     # Take the shared part out of the effect's features and of the outcome, once for each of its priors.
     own, cross, whole = features.T @ features, features.T @ effects, effects.mT @ effects
     gram, explained = whole[ANCHOR], np.zeros((len(SHARED), *cross.shape[1:]))
     control_score = np.log(SHARED[:, 2:3])
-    for k, (sds, anchor) in enumerate(zip(control_sds, ANCHOR, strict=True)):
-        used = np.flatnonzero(sds)
-        sd = sds[used, None]
-        system = sd * own[np.ix_(used, used)] * sd.T + np.eye(len(used))
-        explained[k, used] = sd * np.linalg.solve(system, sd * cross[anchor, used])
-        gram[k] -= cross[anchor, used].T @ explained[k, used]
-        control_score[k] -= np.linalg.slogdet(system)[1] / 2
+    for priors in STRAIGHT_AND_CURVED:
+        used = np.flatnonzero(control_sds[priors[0]])
+        sd, of_used = control_sds[priors][:, used, None], cross[:, used][ANCHOR[priors]]
+        systems_of_control = sd * own[used][:, used] * sd.mT + np.eye(len(used))
+        explained[priors[:, None], used] = coef = sd * np.linalg.solve(systems_of_control, sd * of_used)
+        gram[priors] -= of_used.mT @ coef
+        control_score[priors, 0] -= np.linalg.slogdet(systems_of_control)[1] / 2
     gram[:, -1, -1] += 1e-9 * len(y)  # an outcome without noise would leave no residual
 
     # With the outcome as last column, one Cholesky factor holds both the determinant and the residual.
@@ -253,7 +258,7 @@ def _average(
         )
 
     # Solve the members that matter, and add up their coefficients by weight.
-    slope = np.array([kind == "slope" for kind, *_ in terms] + [False] * treatment.shape[1])
+    slope = np.array([kind == "slope" for kind, *_ in terms] + [False] * rest.shape[1])
     best = max(score.max() for score in scores)
     total = np.zeros((len(SHARED), effects.shape[2]))  # weighted coefficients, then minus the weight
     for batch, matrices, score in zip(batches, systems, scores, strict=True):
@@ -271,4 +276,4 @@ def _average(
     # The control's coefficients follow from what the effect leaves of the outcome.
     control_coef = -np.einsum("cij,cj->i", explained, total) - ANCHOR @ total[:, : len(terms)]
     control_coef[0] += centre
-    return control_coef, total.sum(axis=0)[:-1]
+    return control_coef, total.sum(axis=0)[:-2]

@@ -15,7 +15,6 @@ from soc_pipeline.policy.programme import Choices, Goal, Programme, constrain
 from soc_pipeline.policy.settings import Rules, TotalLimit
 from soc_pipeline.trials.amounts import beyond_control, by_arm
 from soc_pipeline.trials.covariates import areas
-from soc_pipeline.trials.design import as_label
 from soc_pipeline.trials.effects import Effects, check_share
 
 CURVE_POINTS = 41
@@ -80,9 +79,8 @@ class FieldChoices:
         return np.nan_to_num(per_ha) * self.area_ha[:, None]
 
     def _programme(self, rules: Rules) -> Programme:
-        arms = [as_label(arm) for arm in self.effects.plots.arms]
         quantities = {name: self._totals(per_ha) for name, per_ha in self.quantities.items()}
-        cost_eur_yr = self._totals(self.cost_eur_ha_yr)
+        arms, cost_eur_yr = self.effects.plots.labels, self._totals(self.cost_eur_ha_yr)
         land, allowed = Land.of(self.fields), ~np.isnan(self.effect)
         return constrain(Choices(arms, self.fields, land, cost_eur_yr, quantities, allowed), rules)
 
@@ -121,14 +119,13 @@ def target(
         rules: A budget and other limits, such as `Rules(budget_eur_yr=1e4)`. The arms are its scenarios.
         extrapolate: Also treat fields beyond the trial's range of a numeric covariate.
     """
-    rules, arms = rules or Rules(), effects.plots.arms
+    rules, arms = rules or Rules(), effects.plots.labels
     units = fields.assign(area_ha=areas(fields, area))
-    if faults := rule_faults(rules, units, [as_label(arm) for arm in arms], (), cost_eur_ha_yr is not None):
+    if faults := rule_faults(rules, units, arms, (), cost_eur_ha_yr is not None):
         raise InputError(*faults)
     cost = beyond_control(by_arm("cost_eur_ha_yr", cost_eur_ha_yr or 0, arms, fields))
-    return FieldChoices(effects, units, field_effects(effects, fields, extrapolate), cost).best(
-        rules, top_share
-    )
+    choices = FieldChoices(effects, units, field_effects(effects, fields, extrapolate), cost)
+    return choices.best(rules, top_share)
 
 
 def field_effects(effects: Effects, fields: pd.DataFrame, extrapolate: bool) -> np.ndarray:

@@ -187,8 +187,7 @@ def hold_out(plots: Plots, learner: Learner, features: np.ndarray, seed: int) ->
     m_a - m_0 + (1[z = a] - 1[z = 0]) (y - m_z) / p. This is the doubly robust score of Robins, Rotnitzky and
     Zhao (1994).
     """
-    change = plots.y - plots.baseline
-    fold = plots.folds(learner.folds, seed)
+    change, fold = plots.change, plots.folds(learner.folds, seed)
     predicted, standing = np.zeros((2, len(plots), len(plots.arms)))
     rank, models = np.zeros((len(plots), 2)), []
     for held in (fold == k for k in range(fold.max() + 1)):
@@ -238,7 +237,7 @@ def permutation_test(
 
     def statistics(assigned: Plots) -> tuple[float, float, float]:
         value = hold_out(assigned, learner, features, seed).value()
-        model = learner.fit(features, assigned.arm, plots.y - plots.baseline)
+        model = learner.fit(features, assigned.arm, plots.change)
         effect = against_control(learner.predict(model, features))
         # Reassigning turns real effects into noise, which could pass for a gain over the blankets. So that
         # gain is measured in its own margins.

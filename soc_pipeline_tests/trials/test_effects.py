@@ -53,14 +53,15 @@ def test_stack_is_the_average_of_its_members_by_their_likelihood(pairs, fit, mon
         treatment = plots.arm[:, None] - anchor
         for batch in batches:
             for columns, penalty, prior in zip(batch.columns, batch.penalty, batch.log_prior, strict=True):
-                sds = penalty[:-1] ** -0.5
-                effect = features[:, columns[:-1]] * sds
+                real = columns < features.shape[1]  # neither padding nor the outcome
+                columns, sds = columns[real], penalty[real] ** -0.5
+                effect = features[:, columns] * sds
                 design = np.hstack([features * control, effect * treatment])
                 covariance = design @ design.T + np.eye(len(y))
                 solved = np.linalg.solve(covariance, y)
                 likelihood = -np.linalg.slogdet(covariance)[1] / 2 - (len(y) - 1) / 2 * np.log(y @ solved)
                 scores.append(likelihood + np.log(control_prior) + prior + np.log(sds).sum())
-                effect[:, slope[columns[:-1]]] /= np.sqrt(stack.SLOPE_PENALTY)
+                effect[:, slope[columns]] /= np.sqrt(stack.SLOPE_PENALTY)
                 design = np.hstack([features * control, effect * treatment])
                 solved = np.linalg.solve(design @ design.T + np.eye(len(y)), y)
                 predictions.append(effect @ (effect * treatment).T @ solved)

@@ -8,11 +8,12 @@ from pytest import approx
 from soc_pipeline.account.settings import Accounting, Prices
 from soc_pipeline.core.errors import InputError
 from soc_pipeline.trials import tables
-from soc_pipeline.trials.analysis import analyse
+from soc_pipeline.trials.effects import fit_plots
 from soc_pipeline.trials.ingest import read_trial
 from soc_pipeline.trials.policies import AnalysedTrial, plan_policy
 from soc_pipeline.trials.settings import UNCONSTRAINED, TrialPolicy
-from soc_pipeline.trials.stored import with_covariates
+from soc_pipeline.trials.stored import trial_design, with_covariates
+from soc_pipeline.trials.verdict import verdict
 from soc_pipeline_tests.trials.studies import ingested, run, study_of
 
 CO2E_PER_KG_N2O_N = 44 / 28 * 0.273
@@ -23,9 +24,9 @@ def planned(study, **accounting):
     trial, found = study.trials[0], ingested(study)
     plots = with_covariates(found["trial_plots"], found["trial_covariates"], "plot")
     fields = with_covariates(found["trial_fields"], found["trial_field_values"], "field")
-    results = analyse(trial, plots, fields, 0, trial.top_shares, seed=0).tables
-    recommendation = results[tables.TRIAL_SUMMARY]["recommendation"].item()
-    analysed = AnalysedTrial(trial, plots, fields, results[tables.TRIAL_EFFECTS], recommendation)
+    effects = fit_plots(trial_design(trial, plots)[0], trial.learner)
+    recommendation = verdict(effects, effects.permutation_test(1)).recommendation
+    analysed = AnalysedTrial(trial, plots, fields, effects.average(), recommendation)
     outputs = [
         plan_policy(analysed, policy, Prices(), Accounting(**accounting), seed=0)
         for policy in (TrialPolicy(name=UNCONSTRAINED, objective="soc"), *trial.policies)

@@ -1,6 +1,7 @@
 """Reading the study's field trials, the analysis of each, and their policies."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,16 @@ from soc_pipeline.trials.settings import UNCONSTRAINED, Trial, TrialPolicy
 if TYPE_CHECKING:
     from soc_pipeline.trials.stored import TrialOutput
 
+_ONLY_FOR_POLICIES = (
+    "cost_eur_ha_yr",
+    "emissions_t_co2e_ha_yr",
+    "n_kg_ha_yr",
+    "grain_t_dm_ha_yr",
+    "straw_t_dm_ha_yr",
+    "material",
+    "wetness",
+)
+
 
 @dataclass(frozen=True)
 class TrialInputSettings:
@@ -31,7 +42,7 @@ class TrialInputSettings:
 
 @dataclass(frozen=True)
 class TrialAnalysisSettings:
-    trial: Trial  # without its policies and costs, so that a change to those refits nothing
+    trial: Trial  # without what only its policies use, so that a change to those refits nothing
     top_shares: tuple[float, ...]
     seed: int
 
@@ -74,9 +85,7 @@ def trials(job: Job, settings: TrialAnalysisSettings) -> None:
 
     trial = settings.trial
     flagged = len(_rows(job, trial, tables.TRIAL_FLAGS))
-    output = analyse(
-        trial, _plots(job, trial), _fields(job, trial), flagged, settings.top_shares, settings.seed
-    )
+    output = analyse(trial, *_plots_and_fields(job, trial), flagged, settings.top_shares, settings.seed)
     _write(job, output)
     job.metadata.update(
         recommendation=output.tables[tables.TRIAL_SUMMARY]["recommendation"].item(),
@@ -91,11 +100,11 @@ def trial_policies(job: Job, settings: TrialPolicySettings) -> None:
     trial = settings.trial
     recommendation = _rows(job, trial, tables.TRIAL_SUMMARY)["recommendation"].item()
     averages = _rows(job, trial, tables.TRIAL_EFFECTS)
-    fields = _fields(job, trial)
+    plots, fields = _plots_and_fields(job, trial)
     if trial.population and trial.population.simus and job.has(SIMU_WETNESS) and "wetness" not in fields:
         climate = job.read(SIMU_WETNESS)
         fields = fields.join(climate.set_index(climate["simu_id"].astype(str))[["wetness", "irrigated"]])
-    analysed = AnalysedTrial(trial, _plots(job, trial), fields, averages, recommendation)
+    analysed = AnalysedTrial(trial, plots, fields, averages, recommendation)
     _write(job, plan_policy(analysed, settings.policy, settings.prices, settings.accounting, settings.seed))
 
 
@@ -104,18 +113,15 @@ def _rows(job: Job, trial: Trial, table: Table) -> pd.DataFrame:
     return rows[rows["trial"] == trial.name]
 
 
-def _plots(job: Job, trial: Trial) -> pd.DataFrame:
+def _plots_and_fields(job: Job, trial: Trial) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The trial's rows of each, with their covariates."""
     from soc_pipeline.trials.stored import with_covariates
 
-    plots, values = (_rows(job, trial, table) for table in (tables.TRIAL_PLOTS, tables.TRIAL_COVARIATES))
-    return with_covariates(plots, values, "plot")
-
-
-def _fields(job: Job, trial: Trial) -> pd.DataFrame:
-    from soc_pipeline.trials.stored import with_covariates
-
-    fields, values = (_rows(job, trial, table) for table in (tables.TRIAL_FIELDS, tables.TRIAL_FIELD_VALUES))
-    return with_covariates(fields, values, "field")
+    rows = partial(_rows, job, trial)
+    return (
+        with_covariates(rows(tables.TRIAL_PLOTS), rows(tables.TRIAL_COVARIATES), "plot"),
+        with_covariates(rows(tables.TRIAL_FIELDS), rows(tables.TRIAL_FIELD_VALUES), "field"),
+    )
 
 
 def _write(job: Job, output: "TrialOutput") -> None:
@@ -141,7 +147,7 @@ def _sources(study: Study) -> dict[str, list[Path]]:
 
 def _analysis_settings(study: Study, name: str) -> TrialAnalysisSettings:
     trial = next(trial for trial in study.trials if trial.name == name)
-    bare = trial.model_copy(update={"policies": (), "cost_eur_ha_yr": None})
+    bare = trial.model_copy(update={"policies": (), **dict.fromkeys(_ONLY_FOR_POLICIES)})
     return TrialAnalysisSettings(bare, trial.top_shares, study.seed)
 
 
