@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from soc_pipeline.metamodel.cube import FLOWS, SOIL, Cube, Places, constant_runs
-from soc_pipeline.metamodel.fits import Fit, quality
+from soc_pipeline.metamodel.fits import Fit, regress
 from soc_pipeline.metamodel.runs import Runs
-from soc_pipeline.regression import Block, ClusteredErrors, Panel, Problem, importance
+from soc_pipeline.regression import Block, Panel, Problem, importance
 
 PAPER_COVARIATES = (*SOIL, "tmean_c", "prcp_mm", *FLOWS)  # also their order of entry in `importance`
 RESIDUE_RESULTS = ("residue_c_t_c_ha", "residue_removed_t_dm_ha")  # unknown for a run that was not made
@@ -101,12 +101,9 @@ class Additive:
         if not used.any():
             return None
         problem = Problem(self.design, used)
-        estimate = np.vstack([problem.mean(y), problem.quantiles(y, quantiles).coef])
-        errors = ClusteredErrors(problem, self.simu_of_run)
-        std_error = [
-            errors.of(y, coef, quantile) for coef, quantile in zip(estimate, (None, *quantiles), strict=True)
-        ]
-        scores = quality(y, used, (y - self.design.dot(coef) for coef in estimate), quantiles)
+        estimate, std_error, scores = regress(
+            problem, y, problem.mean(y), quantiles, self.simu_of_run, y[used].var()
+        )
         shares = importance(problem, y, self._groups())
         ranking = {
             "model": "additive",
@@ -116,9 +113,7 @@ class Additive:
             "sequential_r2": list(shares.sequential.values()),
             "shapley_r2": list(shares.shapley.values()),
         }
-        return Fit(
-            "additive", response, quantiles, self.terms, estimate, np.array(std_error), scores
-        ), ranking
+        return Fit("additive", response, quantiles, self.terms, estimate, std_error, scores), ranking
 
     def fitted(self, fit: Fit, statistic: str = "mean") -> np.ndarray:
         """(runs, years), with NaN in rows that lack a covariate."""

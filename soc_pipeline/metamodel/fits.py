@@ -1,15 +1,18 @@
 """What fitting gives: a region's tables and notes, and each model's coefficients and scores."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from scipy.linalg import blas
 
 from soc_pipeline.contracts.responses import statistic_name
 from soc_pipeline.core.notes import Notes
 from soc_pipeline.core.schema import Table
+from soc_pipeline.regression import ClusteredErrors, Problem
 
 TIE_T_C_HA = 1e-8  # an exact fit passes through some rows, up to rounding
 
@@ -31,8 +34,9 @@ class RegionFit:
         """Join the pieces into the region's rows of a table. In a piece, a single value serves every row."""
         names = [name for name in table.names if name != "region"]
         arrays = [np.broadcast_arrays(*(np.atleast_1d(piece[name]) for name in names)) for piece in pieces]
-        rows = table.arrow.empty_table()
-        if arrays:
+        if not arrays:
+            rows = table.arrow.empty_table()
+        else:
             columns = {name: np.concatenate(parts) for name, *parts in zip(names, *arrays, strict=True)}
             rows = pa.table({name: pa.array(values, from_pandas=True) for name, values in columns.items()})
             rows = rows.append_column("region", pa.repeat(self.region, len(rows)))
@@ -49,7 +53,7 @@ class Fit:
     terms: Sequence[str]
     estimate: np.ndarray  # (1 + quantiles, terms): the mean first
     std_error: np.ndarray
-    quality: list[dict]  # from `quality`
+    quality: list[dict]  # from `regress`
 
     @property
     def statistics(self) -> list[str]:
@@ -74,25 +78,36 @@ class Fit:
 
 def pinball_loss(residual: np.ndarray, quantile: float) -> float:
     """The mean of q x r for a residual r above 0, and of (q - 1) x r for one below."""
-    return float((quantile - 0.5) * residual.mean() + 0.5 * np.abs(residual).mean())
+    return float((quantile - 0.5) * residual.mean() + 0.5 * blas.dasum(residual) / len(residual))
 
 
-def quality(
-    y: np.ndarray, used: np.ndarray, residuals: Iterable[np.ndarray], quantiles: Sequence[float]
-) -> list[dict]:
-    """The scores of the mean and then of each quantile, over the rows that were `used`."""
-    chosen = slice(None) if used.all() else used
-    y, rows = y[chosen], []
-    total = y.var() * len(y)
-    for of_all_rows, quantile in zip(residuals, (None, *quantiles), strict=True):
-        residual = of_all_rows[chosen]
-        below = np.count_nonzero(residual < -TIE_T_C_HA) + np.count_nonzero(residual <= TIE_T_C_HA)
-        rows.append(
-            {
-                "n_rows": len(y),
-                "r2": 1 - residual @ residual / total if quantile is None and total > 0 else np.nan,
-                "pinball_loss": np.nan if quantile is None else pinball_loss(residual, quantile),
-                "share_below": below / 2 / len(y),
-            }
+def regress(
+    problem: Problem,
+    y: np.ndarray,
+    mean: np.ndarray,
+    quantiles: Sequence[float],
+    simu_of_run: np.ndarray,
+    variance: float,
+) -> tuple[np.ndarray, np.ndarray, list[dict]]:
+    """The coefficients, their standard errors and the scores: of the given `mean`, and then of each quantile.
+
+    The problem's weights are 1 or 0, and R² is the share that the mean explains of this `variance`.
+    """
+    errors, y, n_unused = ClusteredErrors(problem, simu_of_run), problem.response(y), len(problem.unused)
+    fits = chain([(mean, y - problem.design.dot(mean))], problem.fits(y, quantiles))
+    n_rows, estimates, std_errors, scores = len(y) - n_unused, [], [], []
+    for (coef, residual), quantile in zip(fits, (None, *quantiles), strict=True):
+        residual[problem.unused] = 0
+        estimates.append(coef)
+        std_errors.append(errors.of_residuals(residual, quantile))
+        # A row on the plane counts as half below it.
+        halves = (
+            np.count_nonzero(residual < -TIE_T_C_HA) + np.count_nonzero(residual <= TIE_T_C_HA) - n_unused
         )
-    return rows
+        score = {"n_rows": n_rows, "share_below": halves / 2 / n_rows, "r2": np.nan, "pinball_loss": np.nan}
+        if quantile is not None:
+            score["pinball_loss"] = pinball_loss(residual, quantile) * len(y) / n_rows
+        elif variance > 0:
+            score["r2"] = 1 - residual @ residual / n_rows / variance
+        scores.append(score)
+    return np.array(estimates), np.array(std_errors), scores

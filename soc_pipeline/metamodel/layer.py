@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from itertools import combinations_with_replacement
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg import cho_factor, cho_solve, lapack
 
 from soc_pipeline.metamodel.cube import MIN_SIMUS
 from soc_pipeline.regression import two_way_errors
@@ -82,7 +82,7 @@ def fit_layer(
     gram = _grams(management, time, known, ridge)
     white = whiten_gram(gram.mean(0))
     gram = white.T @ gram @ white
-    moment = (management.transpose(0, 2, 1) @ (y @ time)).reshape(len(y), -1) @ white
+    moment = (management.transpose(0, 2, 1) @ np.tensordot(y, time, 1)).reshape(len(y), -1) @ white
     size = moment.shape[1]
 
     alone = np.linalg.inv(gram + SINGLE_SIMU_PENALTY * np.eye(size))
@@ -103,15 +103,14 @@ def fit_layer(
 
     layer = Layer(pairs, (coef @ white.T).reshape(-1, *shape), np.full((len(pairs), *shape), np.nan))
     if with_errors and len(y) > 1:
-        residual = (y - management @ layer.at(scores) @ time.T) * known
+        residual = (y - np.tensordot(management @ layer.at(scores), time.T, 1)) * known
         by_year = np.tensordot(x, residual.transpose(0, 2, 1) @ management, (0, 0))
         by_year = np.einsum("jtm,tk->tjmk", by_year, time).reshape(len(time), len(pairs), -1) @ white
         # A SimU pulls the fit towards itself, so its residuals understate its error (as in HC2).
         leverage = np.sum(x * np.linalg.solve(x.T @ x + np.diag(penalty), x.T).T, 1)
         restored = unexplained / np.sqrt(1 - np.minimum(leverage, MAX_LEVERAGE))[:, None]
         by_simu = (x[:, :, None] * restored[:, None]).reshape(len(y), -1)
-        inverse = cho_solve(factor, np.eye(coef.size), check_finite=False)
-        bread = (white @ inverse.reshape(len(pairs), size, -1)).reshape(layer.coef.size, -1)
+        bread = (white @ _inverse(factor[0]).reshape(len(pairs), size, -1)).reshape(layer.coef.size, -1)
         layer.std_error.flat[:] = two_way_errors(bread, by_simu, by_year.reshape(len(time), -1))
     return layer, own
 
@@ -123,6 +122,12 @@ def _site_columns(scores: np.ndarray, pairs: np.ndarray) -> np.ndarray:
 
 def _times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return (matrices @ vectors[..., None])[..., 0]
+
+
+def _inverse(upper: np.ndarray) -> np.ndarray:
+    """The inverse of the matrix whose Cholesky factor is the upper triangle of this one."""
+    inverse = np.triu(lapack.dtrtri(upper)[0])
+    return inverse @ inverse.T
 
 
 def _squares(values: np.ndarray) -> np.ndarray:
@@ -138,22 +143,25 @@ def _kronecker_order(blocks: np.ndarray, outer: int, inner: int) -> np.ndarray:
 
 def _grams(management: np.ndarray, time: np.ndarray, known: np.ndarray, ridge: np.ndarray) -> np.ndarray:
     """Each SimU's Gram matrix: the sum over its runs of m m' ⊗ (g'g over the run's years + ridge)."""
-    of_time = known.astype(float) @ _squares(time) + known.any(2, keepdims=True) * np.diag(ridge).ravel()
+    of_time = np.tensordot(known, _squares(time), 1) + known.any(2, keepdims=True) * np.diag(ridge).ravel()
     blocks = _squares(management).transpose(0, 2, 1) @ of_time
     return _kronecker_order(blocks, management.shape[2], time.shape[1])
 
 
 def _normal_matrix(x: np.ndarray, gram: np.ndarray, penalty: np.ndarray) -> np.ndarray:
-    """The sum over SimUs of x x' ⊗ G, plus the penalties. Only its upper blocks are filled."""
+    """The sum over SimUs of x x' ⊗ G, plus the penalties. Only its upper triangle may be read."""
     n_terms, size = x.shape[1], gram.shape[1]
+    if (gram == gram[0]).all():  # as when all runs are complete and share their management
+        return np.kron(x.T @ x, gram[0]) + np.diag(np.repeat(penalty, size))
     blocks = np.zeros((n_terms, size, n_terms, size))
     upper, columns = np.triu_indices(size), np.ascontiguousarray(x.T)
     distinct = np.ascontiguousarray(gram[:, upper[0], upper[1]])  # each G is symmetric
     place = np.zeros((size, size), int)
     place[upper] = place.T[upper] = np.arange(len(upper[0]))
     for term in range(n_terms):
-        sums = (columns[term:] * columns[term]) @ distinct
-        blocks[term, :, term:] = sums[:, place].swapaxes(0, 1)
+        blocks[term, :, term:] = (
+            ((columns[term:] * columns[term]) @ distinct).take(place, axis=1).swapaxes(0, 1)
+        )
     matrix = blocks.reshape(n_terms * size, -1)
     matrix[np.diag_indices_from(matrix)] += np.repeat(penalty, size)
     return matrix
@@ -184,10 +192,10 @@ def _site_penalties(scores: np.ndarray, deviations: np.ndarray) -> tuple[np.ndar
     penalty, kept = expected.copy(), np.arange(len(pairs))
     most = max(MAX_COEFFICIENTS // y.shape[1] - 1, MIN_SITE_TERMS)
     for done in range(PENALTY_ROUNDS):
-        inverse = np.linalg.inv(gram[np.ix_(kept, kept)] + np.diag(penalty))
-        coef = inverse @ moment[kept]
+        inverse = _inverse(lapack.dpotrf(gram + np.diag(penalty))[0])
+        coef = inverse @ moment
         learnt, squares = 1 - penalty * np.diag(inverse), np.sum(coef**2, 1)
-        residual = max(total - np.vdot(coef, moment[kept]) - penalty @ squares, 1e-9 * total)
+        residual = max(total - np.vdot(coef, moment) - penalty @ squares, 1e-9 * total)
         noise = residual / max(n_simus - 1 - learnt.sum(), 1)
         penalty = (learnt + PRIOR_WEIGHT) * noise / (squares + PRIOR_WEIGHT * noise / expected[kept])
         penalty = np.maximum(penalty, LEAST_PENALTY_SIMUS_SQUARED / n_simus**2)
@@ -195,5 +203,5 @@ def _site_penalties(scores: np.ndarray, deviations: np.ndarray) -> tuple[np.ndar
             # Half of the surplus goes at a time, since a term may look weak only beside a similar one.
             count = most + (len(kept) - most) // 2
             best = np.sort(np.argsort(-squares / np.diag(inverse), kind="stable")[:count])
-            kept, penalty = kept[best], penalty[best]
+            kept, penalty, moment, gram = kept[best], penalty[best], moment[best], gram[np.ix_(best, best)]
     return np.vstack([[0, 0], pairs[kept]]), np.r_[0, penalty]

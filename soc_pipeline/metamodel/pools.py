@@ -82,7 +82,7 @@ def fit_pools(cube: Cube, with_errors: bool = False) -> RegionModel:
     # Differences between a SimU's runs are free of its level, its trend and most of its weather.
     change = management - management[reference][:, None]
     response, own_response = fit_layer(scores, change, time, contrast, ridge, with_errors)
-    managed = management @ (response.at(scores) + own_response) @ time.T
+    managed = np.tensordot(management @ (response.at(scores) + own_response), time.T, 1)
     rest = mean_known(soc - managed, 1) - start[:, None] - weather_effect
     basis, penalty = _with_start(time, ridge)
     trend, own_trend = fit_layer(
@@ -220,9 +220,9 @@ def _fit_weather(
     weather, n_years = cube.places.weather, len(time)
     basis, penalty = _with_start(time, ridge)
     known = ~np.isnan(cube.soc)
-    moments = np.where(known, cube.soc, 0) @ basis
+    moments = np.tensordot(fill(cube.soc, 0), basis, 1)
     curves = np.einsum("uskl,usl->usk", _curve_operators(known, basis, penalty), moments)
-    departures = mean_known(cube.soc - curves @ basis.T, 1)
+    departures = mean_known(cube.soc - np.tensordot(curves, basis.T, 1), 1)
 
     normals = mean_known(weather.monthly[:, :n_years], 1)
     anomalies = seasonal_anomalies(weather.years(n_years), normals)

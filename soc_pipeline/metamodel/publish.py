@@ -12,12 +12,12 @@ import pandas as pd
 
 from soc_pipeline.metamodel.climates import WARMING_DRIVERS, WEATHER_POOLS_YR
 from soc_pipeline.metamodel.cube import Cube
-from soc_pipeline.metamodel.fits import Fit, quality
+from soc_pipeline.metamodel.fits import Fit, regress
 from soc_pipeline.metamodel.layer import Layer
 from soc_pipeline.metamodel.model import RegionModel
 from soc_pipeline.metamodel.terms import filled_pools, with_step
 from soc_pipeline.metamodel.weather import SEASONS, seasonal_anomalies
-from soc_pipeline.regression import Block, ClusteredErrors, Panel, Problem
+from soc_pipeline.regression import Block, Panel, Problem
 
 FACTOR_TERM = "factor("  # such a term multiplies a part of the effect, so it has no unit of its own
 
@@ -38,7 +38,7 @@ def fit_pools_quantiles(cube: Cube, model: RegionModel, quantiles: Sequence[floa
     terms, scores, scenarios = model.management_terms, model.site_scores, model.management()
     time = filled_pools(1 + np.arange(n_years), model.turnover_yr)
     values = terms.values(scenarios)
-    managed = values @ model.response.at(scores) @ time.T
+    managed = np.tensordot(values @ model.response.at(scores), time.T, 1)
     if n_early := min(model.early.shape[-1], n_years):
         managed[..., :n_early] += (values - cube.at_baseline(values)[:, None]) @ model.early
     simu_of_run = np.repeat(np.arange(n_simus), n_scenarios)
@@ -56,14 +56,11 @@ def fit_pools_quantiles(cube: Cube, model: RegionModel, quantiles: Sequence[floa
         seasonal_anomalies(model.weather.years(n_years), model.weather_response.normals)
     )
     weather = weather[model.cell_rows]
+    by_simu = np.stack(np.broadcast_arrays(1.0, time[:, 1], trend, weather), 2)
     soc = fit(
         "soc",
         (model.sites.start_t_c_ha[:, None] + trend + weather)[:, None] + managed,
-        [
-            Block(np.column_stack([np.ones(n_years), time[:, 1]])),
-            Block(np.stack([trend, weather], 2), group=simu_of_run),
-            Block(managed.reshape(-1, n_years, 1)),
-        ],
+        [Block(by_simu, group=simu_of_run), Block(managed.reshape(-1, n_years, 1))],
         [
             intercept,
             _spread_term(f"{middle}(spread)"),
@@ -128,19 +125,16 @@ def _stretch(
     A change c in a group's column multiplies all its coefficients by 1 + c. A coefficient's standard error
     combines that of the mean's with that of c, as if they were independent.
     """
-    used, residual = ~np.isnan(y), y - mean
-    problem = Problem(design, used)
-    changes = np.vstack([np.zeros(len(groups)), problem.quantiles(residual, quantiles).coef])
-    errors, clustered = np.zeros(changes.shape), ClusteredErrors(problem, simu_of_run)
-    for i, quantile in enumerate(quantiles, 1):
-        errors[i] = np.where(problem.kept, clustered.of(residual, changes[i], quantile), 0)
+    used = ~np.isnan(y)
+    problem, unchanged = Problem(design, used), np.zeros(len(groups))
+    changes, errors, scores = regress(problem, y - mean, unchanged, quantiles, simu_of_run, y[used].var())
+    errors[0], errors[:, ~problem.kept] = 0, 0
     group_of = np.repeat(np.arange(len(groups)), [len(group.terms) for group in groups])
     factor = (changes + [group.in_mean for group in groups])[:, group_of]
     estimate = np.concatenate([group.estimate for group in groups])
     std_error = np.hypot(
         factor * np.concatenate([group.std_error for group in groups]), errors[:, group_of] * estimate
     )
-    scores = quality(y, used, (residual - design.dot(change) for change in changes), quantiles)
     terms = [term for group in groups for term in group.terms]
     return Fit("pools", response, quantiles, terms, factor * estimate, std_error, scores)
 

@@ -50,7 +50,8 @@ def weighted_chunks(design: Design, index: Array, weights: Array) -> Iterator[Ar
     """The rows in `index`, times the square root of their weight, a few at a time."""
     for chunk in _chunks(len(index)):
         rows = design.rows(index[chunk])
-        rows *= np.sqrt(weights[index[chunk]])[:, None]
+        if ((own := weights[index[chunk]]) != 1).any():
+            rows *= np.sqrt(own)[:, None]
         yield rows
 
 

@@ -72,6 +72,7 @@ class BlockColumns:
         self.n_features, self.n_series, self.n_groups = self.by_run.shape[1], series.shape[2], len(series)
         self.series = np.ascontiguousarray(series.transpose(2, 0, 1))  # (series, groups, years)
         self.flat = self.series.reshape(self.n_series, self.n_groups * n_years)
+        self.is_timeless = self.shared and self.n_series == 1 and bool((self.flat == 1).all())
 
     @cached_property
     def group_sums(self) -> GroupSums:
@@ -108,6 +109,8 @@ class BlockColumns:
 
     def rows(self, run: Array, year: Array) -> Array:
         """(rows, columns) for these pairs of run and year."""
+        if self.is_timeless:
+            return self.by_run.take(run, axis=0)
         place = self.group.take(run) * self.series.shape[2] + year
         series = self.flat.take(place, axis=1).T if self.by_each_run else self._by_place.take(place, axis=0)
         if self.featureless:
@@ -133,6 +136,8 @@ class Panel(Design):
             (part, span) for part, span in zip(parts, spans, strict=True) if span.stop > span.start
         ]
         self._n_columns = edges[-1]
+        # A grouped block needs an array of its own in any case, so it goes first and the others add to it.
+        self._in_adding_order = sorted(self.blocks, key=lambda each: (each[0].by_each_run, each[0].shared))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -140,19 +145,13 @@ class Panel(Design):
 
     def dot(self, coef: Array) -> Array:
         total = None
-        # A grouped block needs an array of its own in any case, so it goes first and the others add to it.
-        for block, span in sorted(self.blocks, key=lambda each: (each[0].by_each_run, each[0].shared)):
+        for block, span in self._in_adding_order:
             total = block.add_fitted(total, coef[span].reshape(block.n_features, block.n_series))
         return np.zeros(self.shape[0]) if total is None else total.ravel()
 
     def tdot(self, values: Array) -> Array:
         grid = values.reshape(self.n_runs, self.n_years)
         return np.concatenate([block.tdot(grid) for block, _ in self.blocks])
-
-    def sparse_tdot(self, index: Array, values: Array) -> Array:
-        spread = np.zeros(self.shape[0])  # a product with all rows is quicker than forming even a few
-        spread[index] = values
-        return self.tdot(spread)
 
     def rows(self, index: Array) -> Array:
         run, year = np.divmod(index, self.n_years)
@@ -167,26 +166,49 @@ class Panel(Design):
             gram[j, i] = gram[i, j].T
         return gram
 
-    def cell_sums(self, values: Array, unit: Array) -> Array:
-        """(columns + 1, units, years): each column times a value for each row, summed over a unit's runs.
 
-        `unit` (runs,) numbers each run's unit from 0. The last sum is that of the values alone.
-        """
-        grid, n_units = values.reshape(self.n_runs, self.n_years), int(unit.max()) + 1
-        by_unit, sample_run = GroupSums(unit, n_units), np.zeros(n_units, np.intp)
-        sample_run[unit] = np.arange(self.n_runs)
-        cells = np.empty((self.shape[1] + 1, n_units, self.n_years))
-        cells[-1] = by_unit(grid)[0]
-        for block, span in self.blocks:
-            out = cells[span].reshape(block.n_features, block.n_series, n_units, self.n_years)
-            by_feature = by_unit if block.featureless else GroupSums(unit, n_units, block.by_run)
-            group_of_unit = block.group[sample_run]
-            if np.array_equal(group_of_unit[unit], block.group):  # a unit's runs share a series: sum first
-                sums = cells[-1:] if block.featureless else by_feature(grid)
-                np.multiply(sums[:, None], block.series.take(group_of_unit, axis=1), out=out)
-            else:
-                for j, series in enumerate(block.series):
-                    out[:, j] = by_feature(grid * (series if block.by_each_run else series[block.group]))
+class CellSums:
+    """Sums of each column times a value for each row, over the runs of one unit in one year.
+
+    `unit` (runs,) numbers each run's unit from 0. What a unit's runs share is taken out of the sum.
+    """
+
+    def __init__(self, panel: Panel, unit: Array) -> None:
+        self._panel, self._unit, self._n_units = panel, unit, int(unit.max()) + 1
+        self._by_unit = GroupSums(unit, self._n_units)
+        self._sample_run = np.zeros(self._n_units, np.intp)
+        self._sample_run[unit] = np.arange(panel.n_runs)
+        self._steady = np.zeros((panel.shape[1], self._n_units, panel.n_years))  # the shared factors
+        # For the columns that vary within a unit: their places, their sums, and any series that varies too.
+        self._varying: list[tuple[Array, GroupSums, Array | None]] = []
+        for block, span in panel.blocks:
+            self._add(block, np.arange(span.start, span.stop).reshape(block.n_features, block.n_series))
+
+    def _add(self, block: BlockColumns, columns: Array) -> None:
+        group, features = block.group[self._sample_run], block.by_run[self._sample_run]
+        if not np.array_equal(group[self._unit], block.group):
+            sums = self._by_unit if block.featureless else GroupSums(self._unit, self._n_units, block.by_run)
+            by_run = block.series if block.by_each_run else block.series.take(block.group, axis=1)
+            self._varying += [
+                (places, sums, series) for places, series in zip(columns.T, by_run, strict=True)
+            ]
+            self._steady[columns] = 1
+            return
+        varies = (features[self._unit] != block.by_run).any(0)
+        features[:, varies] = 1
+        self._steady[columns] = features.T[:, None, :, None] * block.series.take(group, axis=1)
+        if varies.any():
+            sums = GroupSums(self._unit, self._n_units, block.by_run[:, varies])
+            self._varying += [(places, sums, None) for places in columns[varies].T]
+
+    def __call__(self, values: Array) -> Array:
+        """(columns + 1, units, years). The last sum is that of the values alone."""
+        grid = values.reshape(self._panel.n_runs, self._panel.n_years)
+        cells = np.empty((len(self._steady) + 1, *self._steady.shape[1:]))
+        cells[-1] = self._by_unit(grid)[0]
+        np.multiply(self._steady, cells[-1], out=cells[:-1])
+        for places, sums, series in self._varying:
+            cells[places] = self._steady[places] * sums(grid if series is None else grid * series)
         return cells
 
 

@@ -1,5 +1,8 @@
 """A design and its weights, prepared once for any number of responses and quantiles."""
 
+from collections.abc import Iterator
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import ArrayLike
 from threadpoolctl import ThreadpoolController
@@ -84,7 +87,6 @@ class Problem:
             raise ValueError(
                 f"Column {np.argmin(sound)} of X holds NaN, infinity, or values too large or small to square."
             )
-        self._solver: QuantileSolver | None = None
         self.basis = self._whiten(tolerance)  # W (columns, rank), such that X W has orthonormal columns
         self.kept: Array = np.count_nonzero(self.basis, axis=1) > 0
 
@@ -107,10 +109,20 @@ class Problem:
     def quantiles(self, y: ArrayLike, quantiles: ArrayLike) -> QuantileFit:
         """Exact quantile fits."""
         with _BLAS.limit(limits=1):
-            if self._solver is None:
-                leverage = sketch_leverage(self.design, self.basis)
-                self._solver = QuantileSolver(self.design, self.weights, self.basis, leverage)
             return self._solver.fit(self.response(y), _levels(quantiles))
+
+    def fits(self, y: ArrayLike, quantiles: ArrayLike) -> Iterator[tuple[Array, Array]]:
+        """The coefficients and residuals of each quantile in turn, so that not all residuals are held."""
+        values = self.response(y)
+        for plane in self._solver.planes(values, _levels(quantiles)):
+            yield (
+                plane.coef,
+                values - self.design.dot(plane.coef) if plane.residual is None else plane.residual,
+            )
+
+    @cached_property
+    def _solver(self) -> QuantileSolver:
+        return QuantileSolver(self.design, self.weights, self.basis, sketch_leverage(self.design, self.basis))
 
     def _whiten(self, tolerance: float) -> Array:
         basis = whiten_gram(self.gram, max(tolerance, GRAM_TOLERANCE))

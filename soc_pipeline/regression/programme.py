@@ -47,6 +47,13 @@ def check_loss(residual: Array, weights: Array, quantile: float) -> float:
     return float(quantile * (weights @ residual) - weights @ np.minimum(residual, 0))
 
 
+def check_slopes(below: Array, weights: Array, quantile: float) -> Array:
+    """w_i rho'(r_i) = w_i (quantile - 1[r_i < 0]), given which rows lie `below` the plane."""
+    slopes = quantile - below
+    slopes *= weights
+    return slopes
+
+
 def quick_median(values: Array) -> float:
     """The upper of the middle values; 1 if there are none."""
     return float(np.partition(values, len(values) // 2)[len(values) // 2]) if len(values) else 1.0

@@ -4,7 +4,8 @@ Coefficients here are whitened: the design is Z = X W, for the `basis` W that ma
 The constants are judgements. All but JITTER decide only how quick a fit is.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -33,6 +34,15 @@ class QuantileFit:
     coef: Array  # (quantiles, columns)
     loss: Array  # (quantiles,) sum of weight times check loss
     kept: Array  # (columns,) False where a column depends on earlier ones and got 0
+
+
+@dataclass(frozen=True)
+class Plane:
+    """The fit of one quantile."""
+
+    coef: Array
+    loss: float
+    residual: Array | None = None  # of every row, if the solver has them at hand
 
 
 def sketch_leverage(design: Design, basis: Array) -> Array:
@@ -136,13 +146,15 @@ class QuantileSolver:
 
     def fit(self, y: Array, quantiles: Array) -> QuantileFit:
         levels, place = np.unique(quantiles, return_inverse=True)
-        if self.basis.size and self.total_weight:
-            coef, loss = _ResponseFits(self, y).fit(levels)
-        else:
-            coef = np.zeros((len(levels), self.basis.shape[1]))
-            loss = np.array([check_loss(y, self.weights, tau) for tau in levels])
+        coef, loss = zip(*((plane.coef, plane.loss) for plane in self.planes(y, levels)), strict=True)
         kept = np.count_nonzero(self.basis, axis=1) > 0
-        return QuantileFit(quantiles, (coef @ self.basis.T)[place], loss[place], kept)
+        return QuantileFit(quantiles, np.array(coef)[place], np.array(loss)[place], kept)
+
+    def planes(self, y: Array, levels: Array) -> Iterator[Plane]:
+        """The fit of each level in turn, with the coefficients of the design's own columns."""
+        if not (self.basis.size and self.total_weight):
+            return (Plane(np.zeros(len(self.basis)), check_loss(y, self.weights, tau)) for tau in levels)
+        return (replace(plane, coef=self.basis @ plane.coef) for plane in _ResponseFits(self, y).fit(levels))
 
 
 class _ResponseFits:
@@ -154,31 +166,36 @@ class _ResponseFits:
         self.typical_deviation = np.median(deviation[deviation > 0]) if deviation.any() else np.inf
         self.rounding = ROUNDING * np.median(np.abs(self.sampled))
 
-    def fit(self, levels: Array) -> tuple[Array, Array]:
-        """The coefficients (levels, rank) and losses (levels,) for ascending quantile levels."""
+    def fit(self, levels: Array) -> Iterator[Plane]:
+        """The fit of each level. One that is close to the level before it starts from that one's fit."""
         solver, coef = self.solver, self._shifted_least_squares(levels)
-        rough, loss = coef.copy(), np.full(len(levels), np.nan)
+        rough, batch = coef.copy(), []
         for k, tau in enumerate(levels.tolist()):
-            if k and tau - levels[k - 1] < CLOSE:
+            if k and abs(tau - levels[k - 1]) < CLOSE:
                 coef[k] += coef[k - 1] - rough[k - 1]
             if solver.sample_is_whole:
-                coef[k], loss[k] = self._exact_fit(tau, coef[k])
+                yield (plane := self._exact_fit(tau, coef[k]))
+                coef[k] = plane.coef
+                continue
+            coef[k] += approach(self._on_sample(tau, coef[k]), max_steps=50, enough=2).coef
+            batch.append(tall.TallFit(solver.all_rows, self._on_sample(tau, coef[k]), solver.copies, coef[k]))
+            if len(batch) == FITS_AT_ONCE or k == len(levels) - 1:
+                yield from self._finished(batch)
+                batch = []
+
+    def _finished(self, fits: list[tall.TallFit]) -> Iterator[Plane]:
+        """The optima on all rows. The general method takes over any fit that the quick one gives up."""
+        starts = [fit.coef for fit in fits]
+        tall.finish(fits, self.y)
+        for start, fit in zip(starts, fits, strict=True):
+            if fit.loss is not None:
+                yield Plane(fit.coef, fit.loss, fit.residual)
             else:
-                coef[k] += approach(self._on_sample(tau, coef[k]), max_steps=50, enough=2).coef
-        unfinished = np.flatnonzero(np.isnan(loss))
-        for first in range(0, len(unfinished), FITS_AT_ONCE):
-            batch = unfinished[first : first + FITS_AT_ONCE]
-            fits = [
-                tall.TallFit(solver.all_rows, self._on_sample(levels[k], coef[k]), solver.copies, coef[k])
-                for k in batch
-            ]
-            tall.finish(fits, self.y)
-            for k, fit in zip(batch, fits, strict=True):
-                if fit.loss is not None:
-                    coef[k], loss[k] = fit.coef, fit.loss
-                elif solver.knows_its_rows:
-                    coef[k], loss[k] = self._exact_fit(levels[k], coef[k])
-        return coef, loss
+                yield (
+                    self._exact_fit(fit.quantile, start)
+                    if self.solver.knows_its_rows
+                    else Plane(start, np.nan)
+                )
 
     def _shifted_least_squares(self, levels: Array) -> Array:
         """(levels, rank): least squares on the sample, raised by each quantile of its residuals."""
@@ -199,7 +216,7 @@ class _ResponseFits:
             solver.sample, residual, solver.sample_weights, nearness, tau, np.zeros(len(coef))
         )
 
-    def _exact_fit(self, tau: float, coef: Array) -> tuple[Array, float]:
+    def _exact_fit(self, tau: float, coef: Array) -> Plane:
         """The optimum and its loss from any start, on any data."""
         solver = self.solver
         rows = solver.index if solver.sample_is_whole else slice(None)
@@ -226,7 +243,7 @@ class _ResponseFits:
             moved = np.abs(solver.sample.dot(step)).mean()
             if loss > first_loss / 30 and moved < 1e4 * self.typical_deviation:
                 break
-        return coef, loss + idle_loss
+        return Plane(coef, loss + idle_loss)
 
     def _is_exact(self, residual: Array, weights: Array) -> bool:
         return bool(np.all((np.abs(residual) <= self.rounding) | (weights == 0)))

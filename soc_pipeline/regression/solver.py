@@ -9,7 +9,7 @@ import numpy as np
 
 from soc_pipeline.regression.design import Array
 from soc_pipeline.regression.interior import interior_point
-from soc_pipeline.regression.programme import QuantileProgramme, heaviness
+from soc_pipeline.regression.programme import QuantileProgramme, check_slopes, heaviness
 from soc_pipeline.regression.smoothing import approach, nearest
 
 # These are judgements from timings. They decide how quick a fit is, and never its result.
@@ -39,8 +39,7 @@ def minimise(programme: QuantileProgramme, relaxed: bool = False) -> tuple[Array
         distance /= heaviness(programme.weights)  # a heavy row can hold the plane from afar
         free = nearest(distance, count)[0]
         while len(free) < MOST_FREE * n_rows:  # each round frees more rows, so the loop ends
-            slopes = programme.quantile - below
-            slopes *= programme.weights
+            slopes = check_slopes(below, programme.weights, programme.quantile)
             slopes[free] = 0
             step, _, reached = minimise(programme.subset(free, residual, design.tdot(slopes)), relaxed=True)
             after = design.dot(-step)

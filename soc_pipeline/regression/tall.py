@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from soc_pipeline.regression.design import Array, Transformed
-from soc_pipeline.regression.programme import QuantileProgramme, check_loss, factorise
+from soc_pipeline.regression.programme import QuantileProgramme, check_loss, check_slopes, factorise
 from soc_pipeline.regression.smoothing import DAMPING, DOUBTFUL_SDS, band_hessian, band_size, nearest
 from soc_pipeline.regression.solver import minimise
 
@@ -76,16 +76,13 @@ class TallFit:
     def review(self) -> None:
         """After a pass, finish if no row of fixed side has crossed the plane; else update the gradient."""
         weights, below = self.rows.weights, self.residual < 0
-        crossed = below != self.below
-        if self.free is not None:
-            of_fixed_side = crossed.copy()
-            of_fixed_side[self.free] = False
-            if not weights[np.flatnonzero(of_fixed_side)].any():
-                self.loss, self.active = check_loss(self.residual, weights, self.quantile), False
-                return
-        index = np.flatnonzero(crossed)
-        change = np.where(below[index], -1.0, 1.0) * weights[index]
-        self.downhill += self.rows.design.sparse_tdot(index, change)
+        crossed = np.flatnonzero(below != self.below)
+        crossed = crossed[weights[crossed] > 0]
+        if self.free is not None and np.isin(crossed, self.free, kind="table").all():
+            self.loss, self.active = check_loss(self.residual, weights, self.quantile), False
+            return
+        change = np.where(below[crossed], -1.0, 1.0) * weights[crossed]
+        self.downhill += self.rows.design.sparse_tdot(crossed, change)
         self.below = below
 
     def _solve_nearest(self, count: int, guess: Array) -> None:
@@ -97,7 +94,7 @@ class TallFit:
             self.active = False
             return
         design, weights = rows.design.take(free), rows.weights[free]
-        fixed = self.downhill - design.tdot(weights * (self.quantile - self.below[free]))
+        fixed = self.downhill - design.tdot(check_slopes(self.below[free], weights, self.quantile))
         residual = self.residual[free] - design.dot(guess)
         part = QuantileProgramme(design, residual, weights, rows.nearness[free], self.quantile, fixed)
         step, _, self.active = minimise(part, relaxed=True)
@@ -114,9 +111,8 @@ def finish(fits: Sequence[TallFit], y: Array) -> None:
             for fit in fits:
                 residual = np.subtract(y[rows], piece.dot(fit.coef), out=fit.residual[rows])
                 if not passes:  # later gradients follow from the few rows that change side
-                    slopes = fit.quantile - np.less(residual, 0, out=fit.below[rows])
-                    slopes *= weights[rows]
-                    fit.downhill += piece.tdot(slopes)
+                    below = np.less(residual, 0, out=fit.below[rows])
+                    fit.downhill += piece.tdot(check_slopes(below, weights[rows], fit.quantile))
         for fit in fits:
             if passes:
                 fit.review()

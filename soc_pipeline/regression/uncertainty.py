@@ -7,14 +7,16 @@ import numpy as np
 
 from soc_pipeline.regression.basis import whiten_gram
 from soc_pipeline.regression.design import Array, gram_of_rows
-from soc_pipeline.regression.panel import Panel
+from soc_pipeline.regression.panel import CellSums, Panel
 from soc_pipeline.regression.problem import Problem
+from soc_pipeline.regression.programme import check_slopes
+from soc_pipeline.regression.smoothing import nearest
 
 MIN_CLUSTERS = 3
 SATURATED = 0.999  # leverage at which a cluster's mean residual says nothing
 
 
-def two_way_errors(bread: Array, by_unit: Array, by_year: Array, by_cell: Array | None = None) -> Array:
+def two_way_errors(bread: Array, by_unit: Array, by_year: Array, overlap: Array | float = 0) -> Array:
     """Standard errors of coefficients whose rows share shocks within a unit and within a year.
 
     With B the `bread` and S the scores of one kind of cluster, V = B S'S B'. The variance is
@@ -26,18 +28,18 @@ def two_way_errors(bread: Array, by_unit: Array, by_year: Array, by_cell: Array 
             squares or ridge regression, it is the inverse of the normal matrix.
         by_unit: (units, columns) scores: each column times the residual, summed over the unit's rows.
         by_year: (years, columns), the same by year.
-        by_cell: (cells, columns), the same for each unit in each year. Without it, a row's own noise counts
-            twice, so the errors are a little wide.
+        overlap: the diagonal of V_cell. Without it, a row's own noise counts twice, so the errors are a
+            little wide.
     """
-
-    def variance(scores: Array) -> Array:
-        if len(scores) < scores.shape[1]:  # the same sum, in the order that is quicker
-            return np.square(scores @ bread.T).sum(axis=0)
-        return ((bread @ (scores.T @ scores)) * bread).sum(axis=1)
-
-    unit, year = variance(by_unit), variance(by_year)
-    overlap = 0 if by_cell is None else variance(by_cell)
+    unit, year = _variance(bread, by_unit), _variance(bread, by_year)
     return np.sqrt(np.max([unit + year - overlap, unit, year], axis=0).clip(min=0))
+
+
+def _variance(bread: Array, scores: Array) -> Array:
+    """The diagonal of B S'S B', multiplied out in whichever order is quicker."""
+    if len(scores) < 2 * scores.shape[1]:
+        return np.square(scores @ bread.T).sum(axis=0)
+    return ((bread @ (scores.T @ scores)) * bread).sum(axis=1)
 
 
 class ClusteredErrors:
@@ -48,53 +50,61 @@ class ClusteredErrors:
         if not isinstance(panel, Panel) or np.shape(simu_of_run) != (panel.n_runs,):
             raise ValueError("Clustered standard errors need a Panel, and the SimU of each of its runs.")
         self._problem, self._panel = problem, panel
-        self._simu = np.unique(simu_of_run, return_inverse=True)[1]
+        self._cell_sums = CellSums(panel, np.unique(simu_of_run, return_inverse=True)[1])
         self._inverse_gram = problem.basis @ problem.basis.T
-        cells = panel.cell_sums(problem.weights, self._simu)
+        cells = self._cell_sums(problem.weights)
         self._n_cells = int(np.count_nonzero(cells[-1]))
         self._ways = [_Clustering.of(sums, self._inverse_gram) for sums in _by_simu_and_by_year(cells)]
 
     def of(self, y: Array, coef: Array, quantile: float | None = None) -> Array:
-        """Errors of the mean's coefficients, or of those of `quantile`. NaN where the data give none.
+        """Errors of the mean's coefficients, or of those of `quantile`. NaN where the data give none."""
+        return self.of_residuals(self._problem.response(y) - self._panel.dot(coef), quantile)
+
+    def of_residuals(self, residual: Array, quantile: float | None = None) -> Array:
+        """The same from the fit's residuals r.
 
         A row's score is w x r for the mean, and w x (quantile - 1[r < 0]) for a quantile.
         """
         if min(len(way.used) for way in self._ways) < MIN_CLUSTERS:
-            return np.full(len(coef), np.nan)
-        residual = self._panel.dot(-coef)
-        residual += self._problem.response(y)
+            return np.full(self._panel.shape[1], np.nan)
+        weights = self._problem.weights
         if quantile is None:
-            bread, slopes = self._inverse_gram, residual
+            bread, slopes = self._inverse_gram, residual * weights
         else:
-            bread = self._inverse_hessian(residual, quantile)
-            slopes = np.subtract(quantile, residual < 0, out=residual)
-        slopes *= self._problem.weights
-        cells = self._panel.cell_sums(slopes, self._simu)
+            bread = self._inverse_hessian(*self._band(residual, quantile))
+            slopes = check_slopes(residual < 0, weights, quantile)
+        cells = self._cell_sums(slopes)
         by_simu, by_year = (
-            way.scores(sums).T * _small_sample_factor(len(way.used))
+            way.scores(sums).T * _small_sample_factor(len(way.used)) ** 0.5
             for way, sums in zip(self._ways, _by_simu_and_by_year(cells), strict=True)
         )
-        by_cell = cells[:-1].reshape(len(bread), -1)
-        by_cell *= _small_sample_factor(self._n_cells)
+        overlap = _variance(bread, cells[:-1].reshape(len(bread), -1).T) * _small_sample_factor(self._n_cells)
         known = (bread.diagonal() > 0) & ~self._ways[0].unknowable & ~self._ways[1].unknowable
-        return np.where(known, two_way_errors(bread, by_simu, by_year, by_cell.T), np.nan)
+        return np.where(known, two_way_errors(bread, by_simu, by_year, overlap), np.nan)
 
-    def _inverse_hessian(self, residual: Array, quantile: float) -> Array:
-        """Powell's (1991) estimator: the Hessian is the sum of w x x' / 2h over the rows with |r| <= h.
+    def _band(self, residual: Array, quantile: float) -> tuple[Array, float]:
+        """The rows with |r| <= h, and that half-width h.
 
-        The share of the rows within h is twice Hall and Sheather's (1988) bandwidth for a 95 % interval.
-        A SimU's scenarios count as one row in that, since they share their errors.
+        Their share of the rows is twice Hall and Sheather's (1988) bandwidth for a 95 % interval. A SimU's
+        scenarios count as one row in that, since they share their errors.
         """
-        problem, normal = self._problem, NormalDist()
+        unused, normal = self._problem.unused, NormalDist()
         z = normal.inv_cdf(quantile)
         bandwidth = (1.96**2 * 1.5 * normal.pdf(z) ** 2 / (2 * z * z + 1) / self._n_cells) ** (1 / 3)
-        size, n_used = np.abs(residual), len(residual) - len(problem.unused)
-        size[problem.unused] = np.inf
+        size, n_used = np.abs(residual), len(residual) - len(unused)
+        size[unused] = np.inf
         place = min(int(2 * bandwidth * n_used), n_used - 1)
+        near = nearest(size, int(1.2 * place))[0]  # a sample narrows the search, unless it falls short
+        near = near if len(near) > place else np.arange(len(size))
+        size = size[near]
         half_width = np.partition(size, place)[place]
+        return near[size <= half_width], half_width
+
+    def _inverse_hessian(self, band: Array, half_width: float) -> Array:
+        """Powell's (1991) estimator: the Hessian is the sum of w x x' / 2h over the rows in the band."""
+        problem = self._problem
         if not half_width > 0:
             return np.zeros_like(problem.gram)
-        band = np.flatnonzero(size <= half_width)
         hessian = gram_of_rows(self._panel, band, problem.weights) / (2 * half_width)
         basis = whiten_gram(hessian * np.outer(problem.kept, problem.kept))
         return basis @ basis.T
@@ -136,5 +146,5 @@ def _by_simu_and_by_year(cells: Array) -> tuple[Array, Array]:
 
 
 def _small_sample_factor(n_clusters: int) -> float:
-    """Scores times this give the usual variance factor G / (G - 1) for G clusters."""
-    return (n_clusters / (n_clusters - 1)) ** 0.5
+    """The usual factor on the variance from G clusters: G / (G - 1)."""
+    return n_clusters / (n_clusters - 1)

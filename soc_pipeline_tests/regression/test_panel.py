@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from soc_pipeline.regression import Block, Dense, Panel, Problem, fit_quantiles
+from soc_pipeline.regression.panel import CellSums
 
 RUNS, YEARS = 240, 21
 
@@ -30,6 +31,7 @@ def data():
         Block(normal((3, YEARS, 2)), normal((RUNS, 2)), rng.integers(3, size=RUNS)),
         Block(normal((RUNS, YEARS, 1)), normal((RUNS, 2))),
         Block(normal((YEARS, 1))),
+        Block(normal((YEARS, 2)), np.column_stack([normal(RUNS), normal(RUNS // 4).repeat(4)])),
     ]
     X = np.hstack([expand(block) for block in blocks])
     weights = rng.exponential(size=len(X)) * (rng.random(len(X)) < 0.9)
@@ -46,7 +48,7 @@ def test_products_equal_those_of_the_matrix(data):
     assert_allclose(panel.gram(), X.T @ X, atol=1e-8)
     assert_allclose(panel.gram(weights), (X.T * weights) @ X, atol=1e-8)
     sums = np.vstack([X.T * y, y]).reshape(-1, RUNS // 4, 4, YEARS).sum(axis=2)
-    assert_allclose(panel.cell_sums(y, simu), sums, atol=1e-10)
+    assert_allclose(CellSums(panel, simu)(y), sums, atol=1e-10)
 
 
 def test_missing_rows_are_left_out(data):
