@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -9,7 +10,13 @@ from playwright.sync_api import sync_playwright
 
 from soc_pipeline import open_lake
 from soc_pipeline.app.building import build
+from soc_pipeline.app.cli import GARBAGE_THRESHOLD
 from soc_pipeline.app.study import load_study
+from soc_pipeline.lake.process import prepare_for_jobs
+
+# As in the command line's processes. Otherwise each xdist worker's linear algebra competes for all cores.
+gc.set_threshold(GARBAGE_THRESHOLD)
+prepare_for_jobs()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")

@@ -66,10 +66,8 @@ def build(
     """Build whatever is missing or stale, up to the last step of a stage. Returns the parts that failed."""
     stages = ["ingest", "regional", "summary", "report"]
     with open_build(study, lake, workers, steps=steps) as writer:
-        writer.ingest()
         wanted = [step for step in writer.workflow.steps if stages.index(step.stage) <= stages.index(until)]
-        for step in writer.workflow.needed_for(wanted):
-            list(writer.run(step))
+        list(writer.run(*writer.workflow.needed_for(wanted)))
         return writer.failures()
 
 
@@ -80,7 +78,7 @@ def check(study: Study) -> tuple[list[str], pa.Table]:
 
         def read(study: Study, steps: Sequence[Step]) -> Ledger:
             ledger = Ledger(bind(study, steps), Store(folder))
-            Build(ledger, Workers(study.operation.workers)).stage_inputs(problems)
+            Build(ledger, Workers(study.operation.workers, use_pool=False)).stage_inputs(problems)
             return ledger
 
         ledger = read(study, [step for step in STEPS if step.stage == "ingest"])

@@ -23,9 +23,8 @@ def run(arguments: Namespace) -> int:
     with open_build(
         study, lake, arguments.workers, arguments.dask_scheduler, summary.print_progress
     ) as build:
-        stale = build.ledger.has_stale()
-        if stale or not history.is_up_to_date(build.ledger):
-            build.start(build.workflow.steps)  # while Dagster loads, which takes seconds
+        if build.ledger.has_stale() or not history.is_up_to_date(build.ledger):
+            build.head_start(arguments.region or None)
             build.notices += history.mend(build.store)
             from soc_pipeline.app.orchestration import launch
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from soc_pipeline.account.wording import rounded
 from soc_pipeline.core.errors import some
@@ -31,8 +32,12 @@ def print_progress(record: Record, done: int, total: int) -> None:
 
 def of_run(ledger: Ledger) -> str:
     study, root = ledger.workflow.study, ledger.store.root
-    lines = ["", study.name + (" (synthetic data)" if study.synthetic else ""), *_fit_quality(ledger)]
-    lines += [*of_notes(ledger.notes()), *_milestones(ledger), "", f"Tables: {root / 'tables'}"]
+    said = ledger.notes()
+    if study.simulation:  # its policies do not rest on the meta-models, whose notes therefore come last
+        fitting = ledger.workflow.writers[FIT_QUALITY.name].name
+        said = said.take(pc.sort_indices(pc.equal(said["step"], fitting)))
+    lines = ["", study.name + (" (synthetic data)" if study.synthetic else ""), *of_notes(said)]
+    lines += [*_milestones(ledger), *_fit_quality(ledger), "", f"Tables: {root / 'tables'}"]
     if (report := root / "report" / "index.html").exists():
         lines.append(f"Report: {report}")
     return "\n".join(lines)
@@ -70,7 +75,7 @@ def of_status(ledger: Ledger) -> str:
 def _fit_quality(ledger: Ledger) -> Iterator[str]:
     if files := [Path(path) for path, _ in ledger.current_outputs(FIT_QUALITY)]:
         fits = parquet.read(files, ["model", "response", "statistic", "r2"]).to_pandas()
-        yield from ("", f"R2 in sample: median region of {len(files)} (lowest to highest)")
+        yield from ("", f"Meta-models' R2 in sample: median region of {len(files)} (lowest to highest)")
         for (model, response), r2 in fits[fits["statistic"] == "mean"].groupby(["model", "response"])["r2"]:
             yield f"  {model:<9} {response:<11} {r2.median():.3f} ({r2.min():.3f} to {r2.max():.3f})"
 

@@ -1,21 +1,20 @@
-"""Bring a lake up to date, one step at a time. Dagster calls this, and so can a notebook."""
+"""Bring a lake up to date. Dagster calls this, and so can a notebook."""
 
-import shutil
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
 from soc_pipeline.core.errors import InputError, Problems, some
-from soc_pipeline.lake import catalog, code, manifest, paths, upkeep
+from soc_pipeline.lake import catalog, manifest, paths, publishing, upkeep
 from soc_pipeline.lake.ledger import Ledger, Status
 from soc_pipeline.lake.losses import lost_columns
+from soc_pipeline.lake.schedule import News, Schedule
 from soc_pipeline.lake.step import Step
 from soc_pipeline.lake.store import Record, Store
-from soc_pipeline.lake.task import Outcome, Task
+from soc_pipeline.lake.task import Outcome, run_task
 from soc_pipeline.lake.workers import Workers
 from soc_pipeline.lake.workflow import Workflow
 
@@ -32,15 +31,11 @@ class Build:
         self._progress = progress or (lambda record, done, total: None)
         self._ingested, self._problems = False, Problems()
 
-    def start(self, steps: Iterable[Step]) -> None:
-        """Let idle workers begin on what is ready of these steps, while this process does other things."""
-        for step in steps:
-            # Regions are too many to hold in memory, and a step that pools them must wait for the last.
-            if step.stage in ("ingest", "summary") and step.needs_all_regions:
-                threads = self.workers.count if step.stage == "ingest" else 1
-                parts = [part for part in self._stale(step) if not self.workers.has_started(step.name, part)]
-                with suppress(InputError):  # for the step's own turn to report
-                    self.workers.start(self._task(step, part, threads) for part in parts)
+    def head_start(self, regions: Collection[str] | None = None) -> None:
+        """Let the workers begin while this process loads Dagster. They commit nothing."""
+        # A step that only checks the inputs is quick, and a what-if should not wait for it.
+        steps = [step for step in self.workflow.steps if step.writes and step.stage != "report"]
+        Schedule(self.ledger, self.workers, steps, regions).head_start()
 
     def ingest(self, asked_regions: Collection[str] = ()) -> None:
         """Read whichever of the user's files changed, and clear the lake of all that is out of date.
@@ -66,39 +61,35 @@ class Build:
 
     def stage_inputs(self, problems: Problems) -> list[tuple[Step, Record, Path]]:
         """Run the stale ingest steps without committing them, going on past problems where possible."""
-        staged = []
-        for step in self.workflow.stage("ingest"):
-            for part in self._stale(step):
-                try:
-                    record, folder = self._read_inputs(step, part)
-                except InputError as error:
-                    for problem in error.naming(self.workflow.study_file).args:
-                        problems.add(paths.for_users(problem))
-                else:
-                    self.ledger.enter(step, record, staged_in=folder)
-                    staged.append((step, record, folder))
-                    self._progress(record, 1, 1)
-        pa.default_memory_pool().release_unused()
-        return staged
+        steps, staged, refusals = self.workflow.stage("ingest"), [], {}
+        schedule = Schedule(self.ledger, self.workers, steps)
 
-    def run(self, step: Step, parts: Collection[str] | None = None) -> Iterator[Status]:
-        """Build the step's stale parts, or those of `parts`. Yields every one, built or not."""
+        def stage(step: Step, outcome: Outcome, done: int, total: int) -> None:
+            try:
+                record, folder = self._checked_reading(schedule, step, outcome)
+            except InputError as error:
+                refusals[step] = error.naming(self.workflow.study_file).args
+            else:
+                self.ledger.enter(step, record, staged_in=folder)
+                staged.append((step, record, folder))
+                self._progress(record, done, total)
+
+        list(schedule.run(stage))
+        for step in steps:  # in the same order, whichever worker finished first
+            for problem in refusals.get(step, ()):
+                problems.add(paths.for_users(problem))
+        return sorted(staged, key=lambda each: steps.index(each[0]))
+
+    def run(self, *steps: Step, regions: Collection[str] | None = None) -> Iterator[News]:
+        """Build the steps' stale parts, in `regions` or everywhere. Give the steps in running order."""
+
+        def commit(step: Step, outcome: Outcome, done: int, total: int) -> None:
+            record = _for_users(outcome[0])
+            self._commit(step, self.ledger.record(step, record.part), record, outcome[1])
+            self._progress(record, done, total)
+
         self.ingest()
-        statuses = self.ledger.statuses(step)
-        stale = [part for part in self._stale(step) if parts is None or part in parts]
-        for part in statuses if parts is None else parts:
-            if part not in stale:
-                yield statuses.get(part) or Status(step, part, "blocked", "it is no longer in the study")
-        if step.stage == "summary" and any(self.workers.has_started(step.name, part) for part in stale):
-            for later in self.workflow.stage("report"):  # this process would otherwise only wait
-                code.preload(later.run)
-        threads = self.workers.count if len(stale) == 1 else 1
-        outcomes = self.workers.run((self._task(step, part, threads) for part in stale), len(stale))
-        for done, (record, folder) in enumerate(outcomes, start=1):
-            record = _for_users(record)
-            self._commit(step, self.ledger.record(step, record.part), record, folder)
-            self._progress(record, done, len(stale))
-            yield Status(step, record.part, "failed" if record.error else "current", record.error)
+        return Schedule(self.ledger, self.workers, steps, regions).run(commit)
 
     def failures(self) -> list[Status]:
         """The parts that failed by design, or crashed and will be tried again."""
@@ -115,42 +106,28 @@ class Build:
     def _write_manifest(self) -> None:
         self.store.write_json(self.store.manifest_path, manifest.describe(self.ledger), indent=1)
 
-    def _read_inputs(self, step: Step, part: str) -> Outcome:
-        for _ in range(READ_ATTEMPTS):
-            record, folder = self.workers.run_here(self._task(step, part, self.workers.count))
-            if not (changed := self.ledger.sources_changed(step)):
-                break
-        else:
-            raise InputError(f"{changed[0]} keeps changing while it is read. Run again once it is written.")
+    def _checked_reading(self, schedule: Schedule, step: Step, outcome: Outcome) -> Outcome:
+        """An ingest step's outcome, read again if its files changed meanwhile. Raises if it failed."""
+        (record, folder), attempts = outcome, 1
+        while changed := self.ledger.sources_changed(step):
+            if (attempts := attempts + 1) > READ_ATTEMPTS:
+                raise InputError(
+                    f"{changed[0]} keeps changing while it is read. Run again once it is written."
+                )
+            record, folder = run_task(schedule.task(step, record.part))
+            publishing.flush(*(folder / name for name in record.outputs))
         if record.trace:
             files = [name for names in self.ledger.sources(step).digests.values() for name in names]
             raise InputError(f"{', '.join(files[:3]) or self.workflow.study_file}: {record.error}")
-        if problem := record.error or lost_columns(self.ledger, self.ledger.record(step, part), record):
+        if problem := record.error or lost_columns(
+            self.ledger, self.ledger.record(step, record.part), record
+        ):
             raise InputError(problem)
         return _for_users(record), folder
 
     def _crashed(self, status: Status) -> bool:
         record = self.ledger.record(status.step, status.part)
         return status.state == "stale" and bool(record.error) and not record.recipe
-
-    def _stale(self, step: Step) -> list[str]:
-        return [part for part, status in self.ledger.statuses(step).items() if status.state == "stale"]
-
-    def _task(self, step: Step, part: str, threads: int) -> Task:
-        self.store.staging.mkdir(parents=True, exist_ok=True)
-        return Task(
-            step.name,
-            part,
-            step.run,
-            settings=self.ledger.settings(step, part),
-            sources=self.ledger.sources(step).declared,
-            inputs=self.ledger.inputs(step, part),
-            recipe=self.ledger.recipe(step, part),
-            release=code.of_release(),
-            study_file=self.workflow.study_file,
-            staging=self.store.staging,
-            threads=threads,
-        )
 
     def _commit(self, step: Step, old: Record, new: Record, folder: Path) -> None:
         if new.error:
@@ -163,7 +140,7 @@ class Build:
             for name, output in new.outputs.items():
                 self.ledger.files.remember(f"{self.store.root}/{name}", output["digest"])
         self.ledger.enter(step, new)
-        shutil.rmtree(folder, ignore_errors=True)
+        self.store.discard(folder)
 
 
 def _for_users(record: Record) -> Record:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 
@@ -48,14 +49,14 @@ class Ledger:
         self.records = store.records()
         self.files = files or digests.FileDigests(read_json(store.state / "digests.json"))
         self._slice_digests = read_json(store.state / "slices.json")
-        self._slices: dict[str, Slices] = {}  # by the digest of the files that they are cut from
         self._staged: dict[tuple[str, str], Path] = {}
         self._sources: dict[Step, SourceFiles] = {}
         self._settings: dict[tuple[Step, str], tuple[object, dict[str, str]]] = {}
         self._spelt_sections: dict[int, tuple] = {}
         # These hold until a record changes.
         self._statuses: dict[Step, dict[str, Status]] = {}
-        self._slices_of: dict[str, Slices | None] = {}
+        self._slices: dict[str, Slices | None] = {}  # by table
+        self._outputs: dict[str, dict[str, list[tuple[str, dict]]]] = {}  # by table, and then by part
         self._regions: list[str] | None = None
 
     def record(self, step: Step, part: str) -> Record:
@@ -68,10 +69,13 @@ class Ledger:
         self._staged.pop(key, None)
         if staged_in:
             self._staged[key] = staged_in
-        if step.stage == "ingest":
-            self._regions, self._slices_of, self._slices = None, {}, {}
+        simus = self.workflow.simus.name
+        if step.stage == "ingest" and any(table.regional or table.name == simus for table in step.writes):
+            # The regions themselves may have changed.
+            self._regions, self._slices, self._outputs, self._statuses = None, {}, {}, {}
         for table in step.writes:
-            self._slices_of.pop(table.name, None)
+            self._slices.pop(table.name, None)
+            self._outputs.pop(table.name, None)
         self._forget_statuses(step)
 
     def regions(self) -> list[str]:
@@ -110,16 +114,20 @@ class Ledger:
         root, outputs = str(self.store.root), record.outputs.items()
         return [name for name, output in outputs if self.files.of(f"{root}/{name}") != output["digest"]]
 
-    def outputs(self, table: Table, region: str | None = None) -> Iterator[tuple[str, dict]]:
+    def outputs(self, table: Table, region: str | None = None) -> list[tuple[str, dict]]:
         """The paths of the table's files on record, with their facts."""
         writer = self.workflow.writers.get(table.name)
         if writer is None:
-            return
-        for part in [region] if region and writer.stage == "regional" else self.parts(writer):
-            folder = self._staged.get((writer.name, part), self.store.plain_root)
-            for name, output in self.record(writer, part).outputs.items():
-                if output.get("table") == table.name and region in (None, output["part"]):
-                    yield f"{folder}/{name}", output
+            return []
+        if region and writer.stage == "regional":
+            return self._outputs_of_part(writer, region, table)
+        if table.name not in self._outputs:
+            self._outputs[table.name] = {}
+            for part in self.parts(writer):
+                for path, output in self._outputs_of_part(writer, part, table):
+                    self._outputs[table.name].setdefault(output["part"], []).append((path, output))
+        by_part = self._outputs[table.name]
+        return list(chain(*by_part.values())) if region is None else by_part.get(region, [])
 
     def current_outputs(self, table: Table) -> list[tuple[str, dict]]:
         """The files of a regional or summary step's table whose parts are current."""
@@ -189,8 +197,13 @@ class Ledger:
     def save_digests(self) -> None:
         """Spare the next run from reading the files again."""
         self.store.write_json(self.store.state / "digests.json", self.files.for_next_run())
-        slices = {key: slices.digests for key, slices in sorted(self._slices.items())}
+        slices = {each.source: each.digests for _, each in sorted(self._slices.items()) if each}
         self.store.write_json(self.store.state / "slices.json", slices)
+
+    def _outputs_of_part(self, step: Step, part: str, table: Table) -> list[tuple[str, dict]]:
+        folder = self._staged.get((step.name, part), self.store.plain_root)
+        outputs = self.record(step, part).outputs.items()
+        return [(f"{folder}/{name}", each) for name, each in outputs if each.get("table") == table.name]
 
     def _speaking_records(self) -> Iterator[Record]:
         for step in self.steps:
@@ -222,7 +235,12 @@ class Ledger:
         except InputError as error:
             return Status(step, part, "stale", paths.for_users(str(error)))
         if changed := [key for key in recipe | record.recipe if recipe.get(key) != record.recipe.get(key)]:
-            return Status(step, part, "stale", f"{some(changed, 3)} changed")
+            return Status(
+                step,
+                part,
+                "stale",
+                f"{' and '.join(changed) if len(changed) == 2 else some(changed, 2)} changed",
+            )
         if record.error:
             return Status(step, part, "failed", record.error)
         if (step.name, part) not in self._staged and (damaged := self.damaged(record)):
@@ -232,46 +250,40 @@ class Ledger:
     def _waiting_for(self, step: Step) -> dict[str | None, list[str]]:
         """What all parts of the step wait for, under WHOLE, and what single regions do, under their codes."""
         waiting: dict[str | None, list[str]] = {}
-        for writer in self.workflow.feeders(step):
+        for writer in self.workflow.feeders[step]:
             if step.takes_what_is_current_of(writer):
                 continue
             for part, status in self.statuses(writer).items():
                 if status.state != "current" and step.stage == writer.stage == "regional":
-                    waiting.setdefault(part, []).append(writer.name)
+                    waiting.setdefault(part, []).append(f"step {writer.name}")
                 elif status.state != "current":
-                    waiting.setdefault(WHOLE, []).append(part or writer.name)
+                    what = f"region {part}" if writer.stage == "regional" else f"step {writer.name}"
+                    waiting.setdefault(WHOLE, []).append(what)
         return waiting
 
     def _forget_statuses(self, step: Step) -> None:
-        """Of the step, and of all that is made from it. Ingestion may also change which regions there are."""
-        affected = {step}
-        for later in self.steps[self.steps.index(step) :]:
-            if (
-                later is step
-                or step.stage == "ingest"
-                or not affected.isdisjoint(self.workflow.feeders(later))
-            ):
-                affected.add(later)
-                self._statuses.pop(later, None)
+        """Of the step, and of all that is made from it."""
+        for affected in (step, *self.workflow.dependents[step]):
+            self._statuses.pop(affected, None)
 
     def _readable(self, step: Step, part: str, table: Table, writer: Step) -> list[tuple[str, dict]]:
         if writer.stage != "ingest" and step.takes_what_is_current_of(writer):
             return self.current_outputs(table)
         by_region = step.stage == "regional" and (table.regional or writer.stage == "regional")
-        return list(self.outputs(table, part if by_region else None))
+        return self.outputs(table, part if by_region else None)
 
     def _sliced(self, step: Step, table: Table, writer: Step) -> Slices | None:
         if step.stage != "regional" or writer.stage == "regional":
             return None
-        if table.name not in self._slices_of:
-            self._slices_of[table.name] = None
-            if is_sliced(table) and (own := list(self.outputs(table))):
-                simus = list(self.outputs(self.workflow.simus))
-                key = digests.of_value([output["digest"] for _, output in own + simus])
+        if table.name not in self._slices:
+            self._slices[table.name] = None
+            if is_sliced(table) and (own := self.outputs(table)):
+                simus = self.outputs(self.workflow.simus)
+                source = digests.of_value([output["digest"] for _, output in own + simus])
                 files, simus_files = ([Path(path) for path, _ in each] for each in (own, simus))
-                known = self._slice_digests.setdefault(key, {})
-                self._slices_of[table.name] = self._slices[key] = Slices(files, simus_files, known)
-        return self._slices_of[table.name]
+                known = self._slice_digests.setdefault(source, {})
+                self._slices[table.name] = Slices(files, simus_files, source, known)
+        return self._slices[table.name]
 
     def _regions_with_simus(self) -> set[str]:
         found = self.outputs(self.workflow.simus)

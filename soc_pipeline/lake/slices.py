@@ -22,8 +22,11 @@ def is_sliced(table: Table) -> bool:
 class Slices:
     """Rows belong to a region through their `region`, or else through the weather cells of its SimUs."""
 
-    def __init__(self, files: Sequence[Path], simus_files: Sequence[Path], known: dict[str, str]) -> None:
+    def __init__(
+        self, files: Sequence[Path], simus_files: Sequence[Path], source: str, known: dict[str, str]
+    ) -> None:
         self._files, self._simus_files = files, simus_files
+        self.source = source  # the digest of the files that the slices are cut from
         self.digests = known  # by region; with those of an earlier run, the table need not be read
 
     def rows(self, region: str) -> pa.Table:

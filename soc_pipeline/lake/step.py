@@ -4,7 +4,7 @@ The steps are in `app/steps`. The lake decides from these declarations what is s
 and the Dagster assets are generated from them.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import Any, Literal
 import pandas as pd
 import pyarrow as pa
 
-from soc_pipeline.core.notes import NoteKind, Notes
+from soc_pipeline.core.notes import Notes
 from soc_pipeline.core.schema import Table
 from soc_pipeline.lake import parquet
 
@@ -40,7 +40,7 @@ class Job:
     threads: int = 1  # cores that the job may use; its output must not depend on them
     sources: Mapping[str, Sequence[Path]] = field(default_factory=dict)  # the users' files that it declared
     outputs: dict[str, dict] = field(default_factory=dict)
-    notes: Notes = field(default_factory=Notes)
+    notes: Notes = field(default_factory=Notes)  # they reach the terminal, the UI, `notes` and the report
     checks: dict[str, str] = field(default_factory=dict)
     metadata: dict[str, float | int | str] = field(default_factory=dict)  # shown in the Dagster UI
     # For column lineage: by the label of a source, the header from which each of our columns was read.
@@ -98,10 +98,6 @@ class Job:
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
         return self.folder / name
 
-    def note(self, kind: NoteKind, message: str, simu_ids: Iterable[int] = ()) -> None:
-        """Tell the user in a plain sentence. It reaches the terminal, the UI, `notes` and the report."""
-        self.notes.add(kind, message, simu_ids)
-
     def flag(self, check: Check, reason: str) -> None:
         """Fail a check for this part. A check that is not flagged passes."""
         self.checks[f"{check.table.name}.{check.name}"] = reason
@@ -112,8 +108,8 @@ class Step:
     """What a step reads and writes. It may depend on nothing that is not declared here.
 
     The `ingest` steps run first. They alone open users' files and raise `InputError`, and they are committed
-    together or not at all. Then `regional` steps run once per region and `summary` steps once per part, in
-    the order in which they are listed; either raises `StepError` to fail that part alone. The `report`
+    together or not at all. Then `regional` steps run once per region and `summary` steps once per part, each
+    as soon as what it reads is there; either raises `StepError` to fail that part alone. The `report`
     steps come last. `when`, `settings`, `sources` and `parts` are called with the study.
     """
 

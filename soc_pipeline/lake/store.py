@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -96,7 +97,8 @@ class Store:
             shutil.rmtree(self.staging, ignore_errors=True)
             holder = f"process {os.getpid()} of {_user()} on {socket.gethostname()}"
             self.write_json(self.state / "holder.json", {"holder": f"{holder}, since {datetime.now():%F %T}"})
-            yield
+            with ThreadPoolExecutor(1) as self._sweeper:
+                yield
         finally:
             shutil.rmtree(self.staging, ignore_errors=True)
             (self.state / "holder.json").unlink(missing_ok=True)
@@ -132,6 +134,10 @@ class Store:
             self._remove(name)
         shutil.rmtree(self._outdated(old), ignore_errors=True)
         self._save(new)
+
+    def discard(self, folder: Path) -> None:
+        """Remove a job's folder in the background, since removing folders waits for the disk."""
+        self._sweeper.submit(shutil.rmtree, folder, ignore_errors=True)
 
     def withdraw(self, old: Record, new: Record) -> None:
         """Move a part's files out of sight, and put `new`, which has none, on record."""

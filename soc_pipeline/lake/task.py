@@ -14,7 +14,7 @@ from typing import Any
 import pyarrow as pa
 
 from soc_pipeline.core.errors import InputError, StepError
-from soc_pipeline.lake import code, digests, publishing
+from soc_pipeline.lake import code, digests, process
 from soc_pipeline.lake.step import Job
 from soc_pipeline.lake.store import Record
 
@@ -33,13 +33,15 @@ class Task:
     release: str  # the digest of the package that asks for it
     study_file: Path  # only to name it in messages
     staging: Path
-    threads: int = 1
+    is_regional: bool
+    threads: int
 
 
 def run_task(task: Task) -> Outcome:
     """Run one job. Only a failure by design keeps its recipe, and so is not tried again."""
     if task.release != code.of_release() or not task.staging.is_dir():
         raise OSError(f"A worker needs the same release of soc-pipeline, and to see {task.staging}.")
+    process.prepare_for_jobs()
     job = Job(task.part, task.staging / uuid.uuid4().hex, task.inputs, task.threads, task.sources)
     start = time.perf_counter()
     try:
@@ -57,7 +59,8 @@ def run_task(task: Task) -> Outcome:
         return Record(task.step, task.part, error=message, trace=traceback.format_exc()), job.folder
     finally:
         shutil.rmtree(job.folder / "scratch", ignore_errors=True)
-    publishing.flush(*(job.folder / name for name in job.outputs))  # before a record vouches for them
+        if not task.is_regional:  # the next region will need as much as this one
+            process.return_free_memory()
     outputs = {}
     for name, facts in sorted(job.outputs.items()):
         outputs[name] = facts | {"digest": digests.of_file(job.folder / name)}

@@ -53,16 +53,26 @@ class Workflow:
     def stage(self, stage: Stage) -> list[Step]:
         return [step for step in self.steps if step.stage == stage]
 
-    def feeders(self, step: Step) -> list[Step]:
-        """The steps whose results this one reads. The report's steps read every other step's notes."""
-        if step.stage == "report":
-            return [other for other in self.steps if other.stage != "report"]
-        return list(dict.fromkeys(writer for _, writer in self.reads[step].values()))
+    @cached_property
+    def feeders(self) -> dict[Step, list[Step]]:
+        """For each step, those whose results it reads. The report's steps read all earlier steps' notes."""
+        return {
+            step: self.steps[:position]
+            if step.stage == "report"
+            else list(dict.fromkeys(writer for _, writer in self.reads[step].values()))
+            for position, step in enumerate(self.steps)
+        }
+
+    @cached_property
+    def dependents(self) -> dict[Step, list[Step]]:
+        """For each step, all that are made from it, directly or not, in running order."""
+        needs = {step: self.needed_for([step])[:-1] for step in self.steps}
+        return {step: [later for later in self.steps if step in needs[later]] for step in self.steps}
 
     def needed_for(self, targets: Iterable[Step]) -> list[Step]:
         """The targets and all that they are made from, in running order."""
         needed = set(targets)
         for step in reversed(self.steps):
             if step in needed:
-                needed.update(self.feeders(step))
+                needed.update(self.feeders[step])
         return [step for step in self.steps if step in needed]

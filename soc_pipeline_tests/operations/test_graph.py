@@ -4,13 +4,16 @@ from pathlib import Path
 
 import dagster as dg
 import pytest
+import sqlalchemy
 
 import soc_pipeline
 from soc_pipeline.app.building import bind
 from soc_pipeline.app.orchestration.graph import build_defs
+from soc_pipeline.app.orchestration.instance import connections_kept_open, open_instance
 from soc_pipeline.app.orchestration.specs import REGIONS
 from soc_pipeline.app.pipeline import TABLES
 from soc_pipeline.app.study import load_study
+from soc_pipeline.lake.store import Store
 
 PACKAGE = Path(soc_pipeline.__file__).parent
 
@@ -128,6 +131,23 @@ def test_the_schedule_mends_assets_that_a_broken_file_left_red(built):
         assert refresh.evaluate_tick(context).run_requests
         everything.execute_in_process(instance=instance)
         assert refresh.evaluate_tick(context).skip_message == "Nothing has changed."
+
+
+def test_events_are_stored_without_a_new_engine_for_each(tmp_path):
+    dialects = set()
+
+    def note(connection):
+        dialects.add(connection.dialect)  # each engine has its own
+
+    with open_instance(Store(tmp_path)) as instance:
+        with connections_kept_open(instance):
+            instance.report_runless_asset_event(dg.AssetMaterialization("first", tags={"a": "b"}))
+            sqlalchemy.event.listen(sqlalchemy.Engine, "engine_connect", note)
+            for name in "abcde":
+                instance.report_runless_asset_event(dg.AssetMaterialization(name, tags={"a": "b"}))
+            sqlalchemy.event.remove(sqlalchemy.Engine, "engine_connect", note)
+        assert len(dialects) == 2  # the run's database and the index
+        assert len(instance.get_asset_keys()) == 6
 
 
 def test_dagster_dev_and_the_ui_share_their_settings():

@@ -90,5 +90,5 @@ def test_dask_workers_give_the_same_tables_although_one_is_killed(fresh, origina
             os.kill(pids[0], signal.SIGKILL)
             errors = run.communicate()[1]
         assert run.returncode == 0, errors
-        assert any("run_on_one_thread" in name for name in cluster.scheduler.task_prefixes)
+        assert any("run_task" in name for name in cluster.scheduler.task_prefixes)
     assert fresh.tables() == original.tables()

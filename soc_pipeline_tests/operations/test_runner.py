@@ -3,6 +3,7 @@
 import os
 import pickle
 import sys
+import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
@@ -27,6 +28,21 @@ def test_regions_can_share_what_they_learn_and_a_failed_one_holds_up_no_other(to
     toy.places.write_text("region,n,rain\nXA01,1,5\nXA02,-2,6\n")
     assert [str(failure) for failure in toy.build()] == ["fit XA02: It is negative."]
     assert toy.values("shrunk") == [1] and toy.values("plans") == []
+
+
+def _pool_once_a_plan_is_built(job, settings):
+    deadline = time.monotonic() + 120
+    while not list(job.folder.parents[2].glob("tables/plans/*")):
+        assert time.monotonic() < deadline, "the later step waited for this one"
+        time.sleep(0.02)
+    toy_steps.pool(job, settings)
+
+
+def test_a_step_does_not_wait_for_an_earlier_one_that_it_does_not_read(toy):
+    read, fit, pool, *rest = toy.steps
+    steps = (read, fit, replace(pool, run=_pool_once_a_plan_is_built), *rest)
+    assert build(toy.study, toy.lake, 2, steps=steps) == []
+    assert toy.values("shrunk") == [0.5, 1]
 
 
 def test_a_table_may_pass_from_one_step_to_another(toy):

@@ -253,7 +253,7 @@ def test_a_schedule_tick_and_a_backfill_on_dask(page, built, postgresql, monkeyp
             until(lambda: "IN_PROGRESS" not in ui.region_colours("coefficients"))
             assert ui.region_colours("coefficients") == ["MATERIALIZED", "FAILED", "MATERIALIZED"]
             assert "coefficients" in ui.with_check("keys_and_ranges", "FAILED")
-        assert any("run_on_one_thread" in name for name in cluster.scheduler.task_prefixes)
+        assert any("run_task" in name for name in cluster.scheduler.task_prefixes)
     assert any(settings.parent.rglob("*.db")) != bool(postgresql)
 
 

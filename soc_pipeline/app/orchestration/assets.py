@@ -7,7 +7,7 @@ import dagster as dg
 
 from soc_pipeline.app import exporting
 from soc_pipeline.app.orchestration import metadata
-from soc_pipeline.app.orchestration.reporting import GREEN, Event, Reporter
+from soc_pipeline.app.orchestration.reporting import Event, Reporter
 from soc_pipeline.app.orchestration.specs import EXPORT, MANIFEST, Lineage, tables_of, whole_tables
 from soc_pipeline.core.errors import InputError, some
 from soc_pipeline.lake import manifest, paths
@@ -35,34 +35,16 @@ def update(
     build.ingest()
     reporter, workflow = Reporter(build.ledger, instance), build.workflow
     steps = [step for step in workflow.needed_for(targets) if step.stage != "ingest"]
-    build.start(steps)
     reporter.register_regions()
     yield from reporter.input_events()
     for step in workflow.stage("ingest"):
-        yield from reporter.with_checks(step, reporter.table_events(step, selected))
+        yield from reporter.step_events(step, selected)
     yield from reporter.manifest_events(selected)
-    for step in steps:
-        if step.stage == "regional":
-            yield from reporter.with_checks(step, _regions(build, reporter, step, regions, selected))
-        else:
-            list(build.run(step))
-        build.start(steps)
-        yield from reporter.with_checks(step, reporter.table_events(step, selected))
-
-
-def _regions(
-    build: Build,
-    reporter: Reporter,
-    step: Step,
-    regions: Collection[str] | None,
-    selected: Collection[dg.AssetKey],
-) -> Iterator[dg.AssetMaterialization]:
-    before = build.ledger.statuses(step)
-    # A selected region without an event would turn red, so those that are reused are reported too.
-    colours = {} if dg.AssetKey(tables_of(step)[0].name) in selected else reporter.region_colours(step)
-    for status in build.run(step, regions):
-        if status.state == "current" and (before[status.part] != status or colours.get(status.part) != GREEN):
-            yield reporter.region_event(step, status.part)
+    for step, part in build.run(*steps, regions=regions):
+        if part is None:
+            yield from reporter.step_events(step, selected, regions)
+        elif step.stage == "regional" and not build.ledger.record(step, part).error:
+            yield reporter.region_event(step, part)
 
 
 def everything_job(regions: Collection[str] | None = None) -> dg.JobDefinition:

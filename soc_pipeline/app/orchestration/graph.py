@@ -72,7 +72,10 @@ def _writer(study: Study, lake: Path) -> dg.ResourceDefinition:
 
         context.instance.add_run_tags(context.run.run_id, instance.process_tag(context.run.run_id))
         try:
-            with open_build(load_study(study.path), lake, progress=progress) as build:
+            with (
+                open_build(load_study(study.path), lake, progress=progress) as build,
+                instance.connections_kept_open(context.instance),
+            ):
                 yield build
         except InputError as error:
             raise dg.Failure(paths.for_users(str(error)), allow_retries=False) from None

@@ -5,10 +5,15 @@ import shutil
 import socket
 import sqlite3
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import dagster as dg
 import psutil
+import sqlalchemy
 from sqlalchemy.exc import SQLAlchemyError
 
 from soc_pipeline.app.orchestration.history import SETTINGS
@@ -19,6 +24,7 @@ PROCESS_TAG = "soc_pipeline/process"
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}  # a run that prints nothing
 DATABASE_ERRORS = (sqlite3.Error, SQLAlchemyError)
 LONGEST_START_S = 300  # from a run's creation to its taking the lock; a judgement
+LONGEST_WAIT_S = 30  # for a database that the UI is writing to; a judgement
 _Status = dg.DagsterRunStatus
 _UNFINISHED = dg.RunsFilter(
     statuses=[_Status.QUEUED, _Status.NOT_STARTED, _Status.STARTING, _Status.STARTED, _Status.CANCELING]
@@ -37,6 +43,41 @@ def open_instance(store: Store) -> dg.DagsterInstance:
             instance.get_asset_keys()
         draft.rename(home)
     return _from_folder(home)
+
+
+@contextmanager
+def connections_kept_open(instance: dg.DagsterInstance) -> Iterator[None]:
+    """Store events in a third of the time.
+
+    For each event, Dagster's SQLite storage opens three connections, compiles its SQL anew and waits for the
+    disk. It has no setting for this, so two of its methods are replaced. A test sees that they are used, and
+    pyproject.toml pins Dagster's release. PostgreSQL's storage is left alone.
+    """
+    storage: Any = instance.event_log_storage
+    if type(storage).__name__ != "SqliteEventLogStorage":
+        yield
+        return
+    connect_anew, engines = storage._connect, dict[str, sqlalchemy.Engine]()
+
+    def connect(database: str) -> Any:
+        if database not in engines:
+            with connect_anew(database) as first:  # which makes the tables of a new run
+                engines[database] = sqlalchemy.create_engine(
+                    first.engine.url, connect_args={"timeout": LONGEST_WAIT_S}
+                )
+            # A power cut may then lose the last events, which the next run tells again, but damages nothing.
+            sqlalchemy.event.listen(
+                engines[database], "connect", lambda new, _: new.execute("pragma synchronous = normal")
+            )
+        return engines[database].begin()
+
+    storage._connect, storage.has_table = connect, cache(storage.has_table)
+    try:
+        yield
+    finally:
+        del storage._connect, storage.has_table
+        for engine in engines.values():
+            engine.dispose()
 
 
 def process_tag(run_id: str) -> dict[str, str]:

@@ -32,7 +32,7 @@ def run(build: Build, regions: Collection[str] = ()) -> None:
     job = assets.everything_job(regions or None)
     automation.schedule(study, root, job)  # so that a fault in it is found before the UI is started
     try:
-        with instance.open_instance(build.store) as dagster:
+        with instance.open_instance(build.store) as dagster, instance.connections_kept_open(dagster):
             instance.fail_killed_runs(dagster)
             stale = build.ledger.has_stale()
             if stale or Reporter(build.ledger, dagster).is_behind():

@@ -1,5 +1,6 @@
 """What Dagster has heard of the lake, and the events that tell it the rest."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
@@ -22,6 +23,7 @@ class Reporter:
 
     def __init__(self, ledger: Ledger, instance: dg.DagsterInstance) -> None:
         self.ledger, self.instance, self.lineage = ledger, instance, Lineage(ledger)
+        self._regions_told: dict[Step, set[str]] = defaultdict(set)
 
     def register_regions(self) -> list[str]:
         """Make the partitions equal the regions. Returns them in Dagster's order, which ranges follow."""
@@ -60,6 +62,7 @@ class Reporter:
 
     def region_event(self, step: Step, region: str) -> dg.AssetMaterialization:
         table = tables_of(step)[0]
+        self._regions_told[step].add(region)
         return dg.AssetMaterialization(
             table.name,
             partition=region,
@@ -84,14 +87,28 @@ class Reporter:
             path = metadata.as_path(self.ledger.store.manifest_path)
             yield dg.AssetMaterialization(key, metadata={"path": path}, tags=tags)
 
-    def with_checks(self, step: Step, events: Iterable[dg.AssetMaterialization]) -> Iterator[Event]:
-        """The step's events, followed by the quality checks of their assets, or of a failed part's."""
-        keys = set()
-        for event in events:
+    def step_events(
+        self, step: Step, selected: Collection[dg.AssetKey], regions: Collection[str] | None = None
+    ) -> Iterator[Event]:
+        """All that is left to say of a step that has ended, and the quality checks of what has changed."""
+        keys, main = set(), {dg.AssetKey(table.name) for table in tables_of(step)[:1]}
+        statuses = self.ledger.statuses(step)
+        if step.stage == "regional":
+            current = {region for region, status in statuses.items() if status.state == "current"}
+            if (
+                untold := current.intersection(current if regions is None else regions)
+                - self._regions_told[step]
+            ):
+                # A selected region without an event would turn red, so one that is reused is reported too.
+                colours = self.region_colours(step) if main.isdisjoint(selected) else {}
+                yield from (
+                    self.region_event(step, each) for each in sorted(untold) if colours.get(each) != GREEN
+                )
+        for event in self.table_events(step, selected):
             keys.add(event.asset_key)
             yield event
-        if any(status.state == "failed" for status in self.ledger.statuses(step).values()):
-            keys.update(dg.AssetKey(table.name) for table in tables_of(step)[:1])
+        if self._regions_told[step] or any(status.state == "failed" for status in statuses.values()):
+            keys |= main
         yield from (
             rule.evaluate(self.ledger) for rule in checks.quality_rules(step) if rule.key.asset_key in keys
         )

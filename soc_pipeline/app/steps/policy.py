@@ -134,7 +134,7 @@ def policy_check(job: Job, settings: PolicyCheckSettings) -> None:
     from soc_pipeline.sources.weather.climates import climate_names
 
     if not settings.has_runs:
-        job.note("warning", "No policy was built: policies need [simus] and [epic], or [simulation].")
+        job.notes.add("warning", "No policy was built: policies need [simus] and [epic], or [simulation].")
         return
     simus, scenarios, climates = job.read(SIMUS), job.read(SCENARIOS), set()
     if any(policy.climate for policy in settings.policies):  # the weather is large, so it is read only then
@@ -143,7 +143,9 @@ def policy_check(job: Job, settings: PolicyCheckSettings) -> None:
     check_policies(settings.policies, settings.accounting, simus, scenarios, climates or {TODAYS_CLIMATE})
     if settings.default_prices:
         given = ", ".join(f"{name} = {price:g}" for name, price in settings.default_prices.items())
-        job.note("assumption", f"Costs rest on round default prices ({given}). Set your own in [prices].")
+        job.notes.add(
+            "assumption", f"Costs rest on round default prices ({given}). Set your own in [prices]."
+        )
 
 
 def simu_wetness(job: Job, settings: None) -> None:
