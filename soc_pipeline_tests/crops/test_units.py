@@ -10,6 +10,7 @@ from soc_pipeline.core.notes import Notes
 from soc_pipeline.sources.crops import units
 from soc_pipeline.sources.crops.settings import SoilClasses
 from soc_pipeline.sources.crops.soil_classes import depth_factor, read_soil_classes
+from soc_pipeline.sources.geo.regions import region_areas_ha
 
 CLASSES = """region,soil_class,share,clay_pct,oc_pct,bulk_density_g_cm3,stones_pct
 XA11,sandy,30,8,1.0,1.5,20
@@ -65,7 +66,7 @@ def test_areas_in_thousands_are_refused():
 
 def test_squares_tile_the_regions_and_hold_their_arable_land():
     squares, _ = units.grid_sites(BOUNDARIES, 10)
-    region_ha = units.region_areas_ha(BOUNDARIES)
+    region_ha = region_areas_ha(BOUNDARIES)
     np.testing.assert_allclose(squares.groupby("region").area_ha.sum(), region_ha, rtol=1e-4)
     values = {
         "clay_pct": np.where(squares.simu_id == 1, np.nan, 20),

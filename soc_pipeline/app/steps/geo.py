@@ -10,7 +10,7 @@ from soc_pipeline.contracts.weather import WEATHER_CELLS
 from soc_pipeline.core.errors import InputError, InStudy, Problems, some
 from soc_pipeline.core.settings import Paths
 from soc_pipeline.lake.step import Job, Step
-from soc_pipeline.sources.geo.files import DeclaredFiles, declare, main_files
+from soc_pipeline.sources.geo.files import MapSources, files_to_open, main_files
 from soc_pipeline.sources.geo.presets import SoilSource, check_further_names, soil_sources
 from soc_pipeline.sources.geo.settings import JoinSettings, LandCover, Regions, Simus, Soil
 from soc_pipeline.sources.geo.tables import RASTER_MEANS, SIMU_PARTS, SIMU_SITES
@@ -22,10 +22,8 @@ def soil_depth_cm(study: Study) -> float:
     return (study.soil or Soil()).soc_depth_cm
 
 
-def map_files(
-    study: Study, **settings: Sequence[Paths | None]
-) -> tuple[dict[str, list[Path]], DeclaredFiles]:
-    """A step's `sources` for these `path` settings by label, and which of them each setting opens."""
+def map_files(study: Study, **settings: Sequence[Paths | None]) -> dict[str, list[Path]]:
+    """A step's `sources` for these `path` settings, by label."""
     problems = Problems()
     matches: dict[str, dict[Paths, list[Path]]] = {}
     for label, entries in settings.items():
@@ -33,24 +31,23 @@ def map_files(
             with problems.gather():
                 matches.setdefault(label, {})[typed] = main_files(study.files(typed))
     problems.refuse()
-    return declare(matches)
+    return {label: MapSources(to_open) for label, to_open in matches.items()}
 
 
 @dataclass(frozen=True)
 class SiteSettings:
     simus: Simus | None
     regions: Regions
-    files: DeclaredFiles
 
 
-def land_files(study: Study) -> tuple[dict[str, list[Path]], DeclaredFiles]:
+def site_settings(study: Study) -> SiteSettings:
+    check_further_names(study.simus, study.soil)
+    return SiteSettings(study.simus, study.regions or Regions())
+
+
+def land_files(study: Study) -> dict[str, list[Path]]:
     simus = [study.simus.path, study.simus.attributes] if study.simus else []
     return map_files(study, simus=simus, regions=[study.regions.path] if study.regions else [])
-
-
-def _site_files(study: Study) -> tuple[dict[str, list[Path]], DeclaredFiles]:
-    check_further_names(study.simus, study.soil)
-    return land_files(study)
 
 
 def simu_sites(job: Job, settings: SiteSettings) -> None:
@@ -58,7 +55,7 @@ def simu_sites(job: Job, settings: SiteSettings) -> None:
     from soc_pipeline.sources.geo.simus import read_simus
     from soc_pipeline.sources.geo.sites import place_simus
 
-    files, problems = settings.files.among(job.sources), Problems()
+    files, problems = files_to_open(job.sources), Problems()
     boundaries = layer = None
     if settings.regions.path:
         with problems.gather():
@@ -81,7 +78,6 @@ class RasterSettings:
     soil_maps: Mapping[str, SoilSource]
     land_cover: LandCover | None
     depth_cm: float
-    files: DeclaredFiles
 
 
 def _soil_maps(study: Study) -> dict[str, SoilSource]:
@@ -89,13 +85,13 @@ def _soil_maps(study: Study) -> dict[str, SoilSource]:
     return soil_sources(soil, study.files(soil.path)[0] if soil.path else None)
 
 
-def raster_files(study: Study) -> tuple[dict[str, list[Path]], DeclaredFiles]:
+def raster_files(study: Study) -> dict[str, list[Path]]:
     soil = [path for source in _soil_maps(study).values() for path in source.paths]
     return map_files(study, soil=soil, land_cover=[study.land_cover.path] if study.land_cover else [])
 
 
 def raster_settings(study: Study) -> RasterSettings:
-    return RasterSettings(_soil_maps(study), study.land_cover, soil_depth_cm(study), raster_files(study)[1])
+    return RasterSettings(_soil_maps(study), study.land_cover, soil_depth_cm(study))
 
 
 def _has_rasters(study: Study) -> bool:
@@ -111,7 +107,7 @@ def raster_means(job: Job, settings: RasterSettings) -> None:
         raise InputError(
             InStudy("simus: its file has no coordinates, which rasters need. Add `lon` and `lat`.")
         )
-    ground, files = Ground.from_table(job.arrow(SIMU_PARTS)), settings.files.among(job.sources)
+    ground, files = Ground.from_table(job.arrow(SIMU_PARTS)), files_to_open(job.sources)
     rows = means.raster_means(
         ground, settings.soil_maps, settings.land_cover, files, settings.depth_cm, job.notes
     )
@@ -173,10 +169,8 @@ STEPS: tuple[Step, ...] = (
         simu_sites,
         writes=(SIMU_SITES, REGIONS, SIMU_PARTS),
         when=lambda study: bool(study.simus or (study.regions and study.regions.path and not study.crops)),
-        settings=lambda study, part: SiteSettings(
-            study.simus, study.regions or Regions(), _site_files(study)[1]
-        ),
-        sources=lambda study: _site_files(study)[0],
+        settings=lambda study, part: site_settings(study),
+        sources=land_files,
     ),
     Step(
         "raster_means",
@@ -186,7 +180,7 @@ STEPS: tuple[Step, ...] = (
         reads=(SIMU_PARTS,),
         when=_has_rasters,
         settings=lambda study, part: raster_settings(study),
-        sources=lambda study: raster_files(study)[0],
+        sources=raster_files,
     ),
     Step(
         "simus",

@@ -20,7 +20,7 @@ from soc_pipeline.simulation.settings import DEPTH_CM, Simulation
 from soc_pipeline.simulation.tables import PRACTICES, TODAYS_PRACTICE
 from soc_pipeline.sources.crops.settings import Crops, SoilClasses
 from soc_pipeline.sources.crops.tables import CROP_AREAS
-from soc_pipeline.sources.geo.files import DeclaredFiles
+from soc_pipeline.sources.geo.files import files_to_open
 from soc_pipeline.sources.geo.settings import JoinSettings, Regions
 from soc_pipeline.sources.geo.tables import RASTER_MEANS, SIMU_PARTS
 from soc_pipeline.sources.readers.paths import unfolded
@@ -32,7 +32,6 @@ SIMULATION_TABLES = (SCENARIOS, SIMUS, WEATHER_MONTHLY, WARMING, CROP_AREAS, TOD
 class UnitSettings:
     crops: Crops
     regions: Regions
-    region_files: DeclaredFiles
     soil_classes: SoilClasses | None
     rasters: geo.RasterSettings | None  # of a grid, which a study without soil classes has
     grid_km: float
@@ -53,15 +52,11 @@ def _crop_files(study: Study) -> dict[str, list[Path]]:
     return {"crops": unfolded(study.files(study.crops.path))}
 
 
-def _region_files(study: Study) -> tuple[dict[str, list[Path]], DeclaredFiles]:
-    return geo.map_files(study, regions=[study.regions.path] if study.regions else [])
-
-
 def _unit_files(study: Study) -> dict[str, list[Path]]:
-    files = _crop_files(study) | _region_files(study)[0]
+    files = _crop_files(study) | geo.land_files(study)
     if study.soil_classes:
         files["soil_classes"] = unfolded(study.files(study.soil_classes.path))
-    return files | (geo.raster_files(study)[0] if _has_grid(study) else {})
+    return files | (geo.raster_files(study) if _has_grid(study) else {})
 
 
 def _unit_settings(study: Study, part: str) -> UnitSettings:
@@ -69,7 +64,6 @@ def _unit_settings(study: Study, part: str) -> UnitSettings:
     return UnitSettings(
         crops=study.crops,
         regions=study.regions or Regions(),
-        region_files=_region_files(study)[1],
         soil_classes=study.soil_classes,
         rasters=geo.raster_settings(study) if _has_grid(study) else None,
         grid_km=(study.simulation or Simulation()).grid_km,
@@ -83,7 +77,7 @@ def units(job: Job, settings: UnitSettings) -> None:
     from soc_pipeline.sources.crops.ingest import note_what_is_borrowed, read_crops
     from soc_pipeline.sources.crops.soil_classes import read_soil_classes
     from soc_pipeline.sources.geo.harmonise import harmonise
-    from soc_pipeline.sources.geo.regions import read_regions, regions_table
+    from soc_pipeline.sources.geo.regions import read_regions, region_areas_ha, regions_table
 
     if settings.regions.by != "region":
         raise InputError(InStudy("regions.by needs [simus]. For countries, give their boundaries instead."))
@@ -93,11 +87,11 @@ def units(job: Job, settings: UnitSettings) -> None:
             job.sources["soil_classes"], section, settings.join.soc_depth_cm, job.notes
         )
     if path := settings.regions.path:
-        boundaries = read_regions(settings.region_files.among(job.sources)[path], settings.regions)
+        boundaries = read_regions(files_to_open(job.sources)[path], settings.regions)
     else:
         assert classes is not None
         boundaries = units.unmapped_regions(classes.region)
-    land_ha = units.region_areas_ha(boundaries).fillna(1).to_dict()
+    land_ha = region_areas_ha(boundaries).fillna(1).to_dict()
     crops = read_crops(job.sources["crops"], settings.crops, land_ha, job.notes)
     arable_ha = crops.groupby("region").area_ha.sum()
     units.check_arable_areas(arable_ha, boundaries)
@@ -125,7 +119,7 @@ def _grid_units(
     from soc_pipeline.sources.geo.means import raster_means
 
     squares, ground = units.grid_sites(boundaries[boundaries.region.isin(arable_ha.index)], grid_km)
-    files = rasters.files.among(job.sources)
+    files = files_to_open(job.sources)
     means = raster_means(ground, rasters.soil_maps, rasters.land_cover, files, rasters.depth_cm, job.notes)
     sites, means = units.spread_arable_land(squares, means, arable_ha, job.notes)
     units.note_regions_without_units(boundaries, arable_ha, sites.region, job.notes)

@@ -11,6 +11,7 @@ import pandas as pd
 
 from soc_pipeline.core.errors import InputError, InStudy, some
 from soc_pipeline.core.notes import Notes
+from soc_pipeline.core.places import larger_places
 from soc_pipeline.sources.crops.eurostat_file import AREA, DOWNLOAD, MAIN_AREA, PRODUCTION
 from soc_pipeline.sources.crops.tables import (
     DRY_MATTER_SHARE,
@@ -19,6 +20,7 @@ from soc_pipeline.sources.crops.tables import (
     OTHER,
     highest_yield_t_dm_ha,
 )
+from soc_pipeline.sources.crops.yields import mean_yields
 
 ARABLE = "ARA"
 # Codes that do not overlap, at the level at which regions report. Minor crops stand with a similar one.
@@ -128,11 +130,6 @@ class CropStatistics:
                 if t_dm_ha <= highest_yield_t_dm_ha(crop):
                     return t_dm_ha, source
         return np.nan, None
-
-
-def larger_places(code: str) -> list[str]:
-    """The NUTS codes that hold this one, the country last."""
-    return [code[:length] for length in range(len(code) - 1, 1, -1)]
 
 
 def regional_crops(
@@ -254,12 +251,6 @@ def _crops_of(
 def _merge_alike(crops: pd.DataFrame) -> pd.DataFrame:
     """One row for the codes that share a crop. The largest names the sources."""
     crops = crops.sort_values("area_ha", ascending=False)
-    crops = crops.assign(
-        harvest_t=crops.area_ha * crops.yield_t_dm_ha, weighed_ha=crops.area_ha * crops.yield_t_dm_ha.notna()
-    )
     groups = crops.groupby(["region", "crop"])
-    merged = (
-        groups[["area_ha", "harvest_t", "weighed_ha"]].sum().join(groups[["area_from", "yield_from"]].first())
-    )
-    merged["yield_t_dm_ha"] = merged.pop("harvest_t") / merged.pop("weighed_ha")
-    return merged.reset_index()
+    merged = groups.agg({"area_ha": "sum", "area_from": "first", "yield_from": "first"})
+    return merged.assign(yield_t_dm_ha=mean_yields(crops, ["region", "crop"])).reset_index()

@@ -17,6 +17,7 @@ from soc_pipeline.sources.crops.tables import (
     OTHER,
     highest_yield_t_dm_ha,
 )
+from soc_pipeline.sources.crops.yields import mean_yields
 from soc_pipeline.sources.readers.table import read_table
 
 COLUMNS = (
@@ -63,11 +64,9 @@ def plain_crops(files: Sequence[Path], settings: Crops) -> pd.DataFrame:
         )
 
     n_years = rows.groupby("region").year.nunique()  # a crop that a year does not list was not grown in it
-    weighed_ha = rows.area_ha * rows.yield_t_dm_ha.notna()
-    totals = rows.assign(harvest_t=rows.area_ha * rows.yield_t_dm_ha, weighed_ha=weighed_ha)
-    crops = totals.groupby(["region", "crop"])[["area_ha", "harvest_t", "weighed_ha"]].sum().reset_index()
+    crops = rows.groupby(["region", "crop"])[["area_ha"]].sum()
+    crops = crops.assign(yield_t_dm_ha=mean_yields(rows, ["region", "crop"])).reset_index()
     crops["area_ha"] /= crops.region.map(n_years)
-    crops["yield_t_dm_ha"] = crops.pop("harvest_t") / crops.pop("weighed_ha")
     crops = crops.assign(area_from=crops.region, yield_from=crops.region.where(crops.yield_t_dm_ha.notna()))
     return crops[crops.area_ha > 0].assign(split_by_area=False)
 

@@ -9,19 +9,16 @@ import shapely
 
 from soc_pipeline.core.errors import InputError, InStudy, some
 from soc_pipeline.core.notes import Notes
+from soc_pipeline.sources.geo.codes import countries_of
 from soc_pipeline.sources.geo.footprint import Footprint
 from soc_pipeline.sources.geo.ground import Ground
-from soc_pipeline.sources.geo.regions import countries_of
+from soc_pipeline.sources.geo.regions import region_areas_ha
 from soc_pipeline.sources.geo.tables import CROPLAND_SHARE
 from soc_pipeline.sources.projection import EQUAL_AREA, LON_LAT, M2_PER_HA, project
 
 MAX_SQUARES = 200_000
 LEAST_ARABLE_SHARE = 0.002  # judgements: of the median region's area, less or more points to a wrong unit
 MOST_ARABLE_SHARE = 1.0
-
-
-def region_areas_ha(boundaries: pd.DataFrame) -> pd.Series:
-    return pd.Series(shapely.area(boundaries["shape"].to_numpy()) / M2_PER_HA, boundaries.region)
 
 
 def unmapped_regions(codes: pd.Series) -> pd.DataFrame:

@@ -1,9 +1,15 @@
-"""Yields where the statistics have none that can be used."""
+"""Mean yields, and yields where the statistics have none that can be used."""
 
 import numpy as np
 import pandas as pd
 
 from soc_pipeline.sources.crops.tables import FALLOW, FODDER_PER_GRAIN, GREEN_FODDER, OTHER, SMALL_GRAINS
+from soc_pipeline.sources.geo.weighting import weighted_means
+
+
+def mean_yields(crops: pd.DataFrame, by: list[str]) -> pd.Series:
+    """For each group of rows, its harvest over the area whose yield is known."""
+    return weighted_means(crops.yield_t_dm_ha, crops.area_ha, [crops[name] for name in by])
 
 
 def cereal_yield_t_dm_ha(crops: pd.DataFrame) -> float:
@@ -22,12 +28,10 @@ def fill_yields(crops: pd.DataFrame) -> pd.DataFrame:
     """
     crops = crops.astype({"yield_from": "str"})
     cereals = {region: cereal_yield_t_dm_ha(rows) for region, rows in crops.groupby("region")}
-    known = crops.dropna(subset="yield_t_dm_ha")
-    harvest_t = (known.area_ha * known.yield_t_dm_ha).groupby(known.crop).sum()
+    fodder = FODDER_PER_GRAIN * crops.region.map(cereals).where(crops.crop.isin(GREEN_FODDER))
     rules = {
-        "the region's cereals": FODDER_PER_GRAIN
-        * crops.region.map(cereals).where(crops.crop.isin(GREEN_FODDER)),
-        "the other regions": crops.crop.map(harvest_t / known.groupby("crop").area_ha.sum()),
+        "the region's cereals": fodder,
+        "the other regions": crops.crop.map(mean_yields(crops, ["crop"])),
     }
     for rule, yields in rules.items():
         filled = crops.yield_t_dm_ha.isna() & yields.notna()

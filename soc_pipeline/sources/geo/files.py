@@ -5,7 +5,6 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from html import unescape
 from pathlib import Path
 
@@ -35,38 +34,21 @@ def main_files(matches: Sequence[Path]) -> list[Path]:
     return [file for file in matches if not file.name.lower().endswith(_NEVER_OPENED)] or list(matches)
 
 
-@dataclass(frozen=True)
-class DeclaredFiles:
-    """Which of a step's declared files each `path` setting opens, without the absolute path of any.
+class MapSources(list[Path]):
+    """All the files that are read for some maps, as a step declares them. Only some are to be opened."""
 
-    A file is given by its label and its position under that label. A dataset that is a folder, such as a
-    geodatabase, is given by a file in it and the number of levels to climb.
-    """
-
-    places: tuple[tuple[Paths, str, tuple[tuple[int, int], ...]], ...]
-
-    def among(self, sources: Mapping[str, Sequence[Path]]) -> MapFiles:
-        return {
-            typed: [[sources[label][at], *sources[label][at].parents][climb] for at, climb in files]
-            for typed, label, files in self.places
-        }
+    def __init__(self, to_open: MapFiles) -> None:
+        main = [file for files in to_open.values() for file in files]
+        if empty := [file for file in main if file.is_dir() and not any(files_under(file))]:
+            raise InputError(f"{empty[0]}: holds no file. Correct the path.")
+        super().__init__(files_read(main))
+        self.to_open = to_open
 
 
-def declare(matches: Mapping[str, MapFiles]) -> tuple[dict[str, list[Path]], DeclaredFiles]:
-    """By label, all that is read on opening these files; and where those to open are among them."""
-    sources, places = {}, []
-    for label, by_setting in matches.items():
-        sources[label] = files_read([file for files in by_setting.values() for file in files])
-        known = {
-            path: (at, climb)
-            for at, file in enumerate(sources[label])
-            for climb, path in enumerate((file, *file.parents))
-        }
-        for typed, files in by_setting.items():
-            if empty := [file for file in files if file not in known]:
-                raise InputError(f"{empty[0]}: holds no file. Correct the path.")
-            places.append((typed, label, tuple(known[file] for file in files)))
-    return sources, DeclaredFiles(tuple(places))
+def files_to_open(sources: Mapping[str, Sequence[Path]]) -> MapFiles:
+    """The files that each `path` setting opens, for all the maps among a step's sources."""
+    maps = [each for each in sources.values() if isinstance(each, MapSources)]
+    return {typed: files for each in maps for typed, files in each.to_open.items()}
 
 
 def files_read(main: Sequence[Path]) -> list[Path]:

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import scipy
 import shapely
-from scipy.spatial import KDTree
 
 from soc_pipeline.sources.geo.footprint import Footprint
 from soc_pipeline.sources.geo.tables import BOX
@@ -55,7 +55,7 @@ class Ground:
         xy = np.column_stack(project(np.asarray(lon, float), np.asarray(lat, float), LON_LAT, EQUAL_AREA))
         known = np.flatnonzero(np.isfinite(xy).all(axis=1))
         if self.are_points:
-            distance_m, zone = KDTree(self.footprint.xy).query(xy[known])
+            distance_m, zone = scipy.spatial.KDTree(self.footprint.xy).query(xy[known])
             reach_m2 = _REACH * area_ha.reindex(self.simu_ids).to_numpy()[zone] * M2_PER_HA
             point = np.flatnonzero(np.pi * distance_m**2 <= reach_m2)
             zone = zone[point]

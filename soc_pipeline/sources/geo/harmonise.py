@@ -8,8 +8,8 @@ from soc_pipeline.contracts.simus import SOIL
 from soc_pipeline.core import sql
 from soc_pipeline.core.errors import InStudy, Problems, some
 from soc_pipeline.core.notes import Notes
-from soc_pipeline.core.places import ELSEWHERE
-from soc_pipeline.core.units import range_problem
+from soc_pipeline.core.places import ELSEWHERE, at_place
+from soc_pipeline.core.units import outside
 from soc_pipeline.sources.geo.codes import name_simus
 from soc_pipeline.sources.geo.settings import JoinSettings
 from soc_pipeline.sources.geo.simus import AREA_TOLERANCE
@@ -65,28 +65,26 @@ def _join(
     notes: Notes,
 ) -> pd.DataFrame:
     """Every join starts from the sites and is on a key, so each SimU keeps exactly one row."""
-    stated = settings.baseline
-    baselines = stated if isinstance(stated, dict) else {ELSEWHERE: stated}
+    by_place = [
+        at_place(settings.baseline, *place) for place in zip(sites.region, sites.country, strict=True)
+    ]
+    baseline = pd.Series(by_place, sites.index, "str")
+    if "baseline" in sites:
+        baseline = sites.baseline.fillna(baseline)
+    sites = sites.assign(weather_cell=cells.astype("Int64"), baseline=baseline)
     if both := [name for name in mapped if name in sites]:
         notes.add("assumption", f"The soil maps replace the SimUs' own columns {some(both)}.")
-    own = [f"s.{sql.identifier(name)}" for name in sites if name not in (*mapped, "weather_cell", "baseline")]
+    own = [f"s.{sql.identifier(name)}" for name in sites if name not in mapped]
     pivot = [
         f"max(mean) filter (quantity = {sql.literal(name)}) as {sql.identifier(name)}" for name in mapped
     ]
     with sql.connect(threads=1) as db:
-        db.register("sites", sites.assign(baseline=sites.get("baseline")).astype({"baseline": "str"}))
+        db.register("sites", sites)
         db.register("means", means.astype({"simu_id": int}))
-        db.register("cells", pd.DataFrame({"simu_id": sites.simu_id, "weather_cell": cells.astype("Int64")}))
-        db.register("baselines", pd.DataFrame(baselines.items(), columns=["code", "scenario"], dtype="str"))
         query = f"""
-            select {", ".join([*own, *(f"m.{sql.identifier(name)}" for name in mapped)])}, c.weather_cell,
-                coalesce(s.baseline, by_region.scenario, by_country.scenario, others.scenario) as baseline
+            select {", ".join([*own, *(f"m.{sql.identifier(name)}" for name in mapped)])}
             from sites s
             left join (select {", ".join(["simu_id", *pivot])} from means group by simu_id) m using (simu_id)
-            left join cells c using (simu_id)
-            left join baselines by_region on by_region.code = s.region
-            left join baselines by_country on by_country.code = s.country
-            left join baselines others on others.code = '{ELSEWHERE}'
             order by s.simu_id
         """
         return db.sql(query).to_arrow_table().to_pandas()
@@ -236,7 +234,7 @@ def _check_soil(simus: pd.DataFrame, notes: Notes, problems: Problems) -> None:
         if column.name not in simus or simus[column.name].isna().all():
             continue
         values = simus[column.name]
-        if range_problem(values.to_numpy(), column):
+        if outside(values.to_numpy(float), column).any():
             problems.add(
                 InStudy(
                     f"the soil of SimU {simus.simu_id[values.idxmax()]} implies "

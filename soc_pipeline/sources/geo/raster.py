@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import rasterio
+import scipy
 from affine import Affine
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.windows import Window
-from scipy.ndimage import map_coordinates
 
 from soc_pipeline.core.errors import InputError, some
 from soc_pipeline.sources.geo.files import gdal_name
@@ -72,7 +72,7 @@ class PixelGrid:
         left, top, step = col.min(), row.min(), _LATTICE_PIXELS
         knots = exact(*np.meshgrid(*(np.arange(v.min(), v.max() + step, step) for v in (col, row))))
         at = np.array([row - top, col - left]) / step
-        guess = np.array([map_coordinates(axis, at, order=1, mode="nearest") for axis in knots])
+        guess = np.array([scipy.ndimage.map_coordinates(axis, at, order=1, mode="nearest") for axis in knots])
         error = np.abs(guess[:, _CHECKED] - exact(col[_CHECKED], row[_CHECKED]))
         return guess if (error <= _LATTICE_ERROR).all() else exact(col, row)
 

@@ -53,6 +53,11 @@ def regions_table(boundaries: pd.DataFrame) -> pd.DataFrame:
     return boundaries.drop(columns="shape").assign(name=names, wkb=shapely.to_wkb(outlines))
 
 
+def region_areas_ha(boundaries: pd.DataFrame) -> pd.Series:
+    """By region; missing for one without a shape."""
+    return pd.Series(shapely.area(boundaries["shape"].to_numpy()) / M2_PER_HA, boundaries.region)
+
+
 def merge_regions(rows: pd.DataFrame) -> pd.DataFrame:
     """One row for each code, with the union of its shapes."""
     group, _ = pd.factorize(rows.region, sort=True)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import scipy
 import shapely
-from scipy.spatial import KDTree
 
 from soc_pipeline.contracts.simus import AREA, BASELINE, COUNTRY, CROPLAND, LAT, LON, SIMUS, SOIL
 from soc_pipeline.core.errors import InputError, some
@@ -219,7 +219,7 @@ def _of_cells(label: str, rows: pd.DataFrame, xy: np.ndarray, side_m: float) -> 
             f"{label}: one point has several rows, of the SimUs {some(clash.tolist())}. Keep one."
         )
     sample = xy[np.argsort(np.abs(xy - xy[len(xy) // 2]).max(axis=1))[:_SPACING_SAMPLE]]
-    spacing_m = np.quantile(KDTree(sample).query(sample, k=2)[0][:, 1], 0.1, method="lower")
+    spacing_m = np.quantile(scipy.spatial.KDTree(sample).query(sample, k=2)[0][:, 1], 0.1, method="lower")
     # A few points may be scattered cells; many that are all far apart belong to a coarser grid.
     if spacing_m < 0.9 * side_m or (len(xy) > 100 and spacing_m > 1.1 * side_m):
         raise InputError(

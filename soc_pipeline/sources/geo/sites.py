@@ -8,14 +8,10 @@ from soc_pipeline.core.errors import InputError, InStudy, some
 from soc_pipeline.core.notes import Notes
 from soc_pipeline.sources.geo.codes import are_nuts, check_codes, countries_of, name_simus
 from soc_pipeline.sources.geo.footprint import Footprint
-from soc_pipeline.sources.geo.regions import (
-    merge_regions,
-    nearest,
-    overlaps,
-)
+from soc_pipeline.sources.geo.regions import merge_regions, nearest, overlaps, region_areas_ha
 from soc_pipeline.sources.geo.settings import Regions
 from soc_pipeline.sources.geo.simus import AREA_TOLERANCE, SimuLayer
-from soc_pipeline.sources.projection import EQUAL_AREA, LON_LAT, M2_PER_HA, project
+from soc_pipeline.sources.projection import EQUAL_AREA, LON_LAT, project
 
 # Stated areas of points, as a multiple of their region's area. Both bounds are judgements.
 _SUSPECT_CROWDING, _IMPOSSIBLE_CROWDING = 1.5, 50
@@ -92,8 +88,7 @@ def _is_another_zoning(stated: pd.Series, mapped: pd.Series) -> bool:
 
 def _check_stated_areas(notes: Notes, label: str, sites: pd.DataFrame, boundaries: pd.DataFrame) -> None:
     """A point's area is only stated, so its region is all there is to check it by."""
-    room_ha = pd.Series(shapely.area(boundaries["shape"].to_numpy()) / M2_PER_HA, boundaries.region)
-    times = (sites.groupby("region").area_ha.sum() / room_ha).dropna()
+    times = (sites.groupby("region").area_ha.sum() / region_areas_ha(boundaries)).dropna()
     if times.median() > _IMPOSSIBLE_CROWDING:
         raise InputError(
             f"{label}: area_ha adds up to {times.max():,.0f} times the area of {times.idxmax()}. State its "

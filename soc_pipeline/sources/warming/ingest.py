@@ -9,11 +9,10 @@ import pandas as pd
 from soc_pipeline.contracts.weather import WARMING, is_historical
 from soc_pipeline.core.errors import InputError, some
 from soc_pipeline.core.notes import Notes
-from soc_pipeline.core.places import ELSEWHERE
+from soc_pipeline.core.places import ELSEWHERE, own_or_larger
 from soc_pipeline.core.schema import FLOAT, TEXT, Column
 from soc_pipeline.sources.readers.table import read_table
 from soc_pipeline.sources.warming.settings import Warming
-from soc_pipeline.sources.weather.grid import own_or_parent
 
 UNNAMED_CLIMATE = "warming"  # of a table without a column `climate`
 LABELS = ("region", "climate", "member")
@@ -56,8 +55,8 @@ def read_warming(
                 "[warming] columns."
             )
         for region, places in lenders.items():
-            is_covered = places == [region] or places == [own_or_parent(region, by_place) or ELSEWHERE]
-            borrowers |= set() if is_covered else {region}
+            if places != [own_or_larger(region, by_place) or ELSEWHERE]:
+                borrowers.add(region)
             source = None if places == [region] else some(places) or "all places"
             rows.append(
                 (region, climate, *np.mean([by_place[p] for p in places or by_place], axis=0), source)
@@ -112,7 +111,7 @@ def _lenders(region: str, places: Collection[str]) -> list[str]:
     These are the region itself, a code above it, the place `default`, or else the places that share most
     of its code.
     """
-    if own := own_or_parent(region, places) or (ELSEWHERE if ELSEWHERE in places else None):
+    if own := own_or_larger(region, places) or (ELSEWHERE if ELSEWHERE in places else None):
         return [own]
     for letters in range(len(region), COUNTRY_LETTERS - 1, -1):
         if kin := [place for place in places if place.startswith(region[:letters])]:

@@ -2,6 +2,7 @@
 
 from pydantic import field_validator
 
+from soc_pipeline.core.settings import Year
 from soc_pipeline.sources.readers.settings import TableSource
 
 
@@ -12,12 +13,12 @@ class Warming(TableSource):
     `member`. Members, such as climate models, are averaged.
     """
 
-    years: tuple[int, int]
+    years: tuple[Year, Year]
     """The middle years of the two periods that the changes compare, such as `[2000, 2050]`."""
 
     @field_validator("years")
     @classmethod
     def _ascending(cls, years: tuple[int, int]) -> tuple[int, int]:
-        if not 1700 <= years[0] < years[1] <= 2500:
+        if years[0] >= years[1]:
             raise ValueError("give two calendar years, the earlier first, as in [2000, 2050]")
         return years
