@@ -79,14 +79,15 @@ def hypercube(folder: Path, simus: int, n_files: int) -> Row:
 
     def ours() -> int:
         schema, waiting = pa.schema((column.name, column.type) for column in columns), []
-        # Written as the lake writes: in large groups of rows, with dictionaries for all but the floats.
+        # Written in large groups of rows, as the lake does.
         with pq.ParquetWriter(folder / "ours.parquet", schema, use_dictionary=KEY) as writer:
             for piece in read_batches(paths, columns, section="epic", filled=KEY, threads=THREADS):
                 waiting.append(piece)
                 if len(waiting) * len(piece) > 100_000:
-                    writer.write_table(pa.concat_tables(waiting))
+                    writer.write_table(pa.concat_tables(waiting).cast(schema))
                     waiting = []
-            writer.write_table(pa.concat_tables([schema.empty_table(), *waiting]))
+            if waiting:
+                writer.write_table(pa.concat_tables(waiting).cast(schema))
         return pq.read_metadata(folder / "ours.parquet").num_rows
 
     timing, bare = measure(ours, 2), measure(lambda: _bare_copy(folder), 2)

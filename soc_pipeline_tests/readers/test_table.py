@@ -8,7 +8,7 @@ import pytest
 
 from soc_pipeline.core.errors import InputError
 from soc_pipeline.core.schema import FLAG, FLOAT, INT, TEXT, Column
-from soc_pipeline.sources.readers import delimited, table
+from soc_pipeline.sources.readers import delimited, request, table
 from soc_pipeline.sources.readers.settings import TableFormat
 from soc_pipeline.sources.readers.table import DATE, header, read_batches, read_table
 
@@ -163,7 +163,7 @@ def test_two_sheets_with_the_table_need_the_setting(tmp_path):
 
 @pytest.mark.parametrize(
     ("module", "limit"),
-    [(table, "MAX_FILE_GB"), (delimited, "MAX_LINE_CHARACTERS"), (table, "MAX_ROWS_AT_ONCE")],
+    [(request, "MAX_FILE_GB"), (delimited, "MAX_LINE_CHARACTERS"), (table, "MAX_ROWS_AT_ONCE")],
 )
 def test_limits_are_enforced(read, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 1e-9 if "GB" in limit else 1)
@@ -199,7 +199,7 @@ class TestFarIntoALongFile:
 
     def test_it_comes_in_pieces(self, tmp_path):
         (tmp_path / "[a].csv").write_text(f"Title\n\n{self.TOP};;\n\n{self.ROWS};NA;NA\n", newline="\r\n")
-        pieces = list(read_batches(tmp_path / "[a].csv", [ID, X, ZONE], section="epic", threads=2))
+        pieces = list(read_batches([tmp_path / "[a].csv"], [ID, X, ZONE], section="epic", threads=2))
         assert len(pieces) > 1
         assert pa.concat_tables(pieces)["id"].to_pylist() == list(range(self.ROWS + 1))
 
@@ -270,7 +270,8 @@ class TestManySmallFiles:
         paths[3].write_text(odd_one)
         count, rows = self.rows(paths)
         assert count == n_pieces
-        assert rows == read_table(paths, [ID, X, ZONE], section="epic", file_column="file")
+        whole = read_table(paths, [ID, X, ZONE], section="epic", file_column="file")
+        assert rows.to_pydict() == whole.to_pydict()
         assert rows["file"] == rows["id"]
 
     @pytest.mark.parametrize(

@@ -30,11 +30,13 @@ def days():
 
 @pytest.fixture
 def ingest(tmp_path):
-    def ingest(*tables, threads=1, **settings):
+    def ingest(*tables, threads=1, accept_missing=(), **settings):
         paths = [tmp_path / f"w{n}.csv" for n in range(len(tables))]
         for path, rows in zip(paths, tables, strict=True):
             rows.to_csv(path, sep=";", index=False)
-        return read_weather(paths, Weather(path="w*.csv", **settings), threads=threads)
+        return read_weather(
+            paths, Weather(path="w*.csv", **settings), threads=threads, accept_missing=accept_missing
+        )
 
     return ingest
 
@@ -119,6 +121,27 @@ def test_a_month_with_a_missing_day_has_no_sum_even_if_another_day_repeats(inges
     warnings = [note.message for note in result.notes if note.kind == "warning"]
     assert "2 cell-months of weather lack days" in warnings[0]
     assert "cell 97100, 2000-05" in warnings[1]
+
+
+LOSSES = {
+    "of a cell": lambda d, lose: [d[d.GRID_NO == 97100], lose(d[d.GRID_NO != 97100])],
+    "of a period": lambda d, lose: [d[d.DAY < 20000701], lose(d[d.DAY >= 20000701])],
+    "of a climate": lambda d, lose: [d.assign(climate="historical"), lose(d.assign(climate="warm"))],
+}
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize(
+    "lose",
+    [lambda d: d.rename(columns={"PRECIPITATION": "RAIN"}), lambda d: d.assign(PRECIPITATION=np.nan)],
+    ids=["renamed", "emptied"],
+)
+def test_a_variable_that_one_file_has_lost_is_refused_until_it_is_accepted(ingest, days, loss, lose):
+    whole, lacking = LOSSES[loss](days, lose)
+    with pytest.raises(InputError, match=r'w1.csv: has no prcp_mm.*accept_missing = \["prcp_mm"\]'):
+        ingest(whole, lacking)
+    monthly = ingest(whole, lacking, accept_missing=["prcp_mm"]).monthly
+    assert monthly.prcp_mm.isna().sum() == len(by_month(lacking.assign(PRECIPITATION=0)))
 
 
 def test_conflicting_days_are_refused_even_if_the_months_sum_agrees(ingest, days):

@@ -8,10 +8,9 @@ import numpy as np
 from soc_pipeline.app.steps import geo
 from soc_pipeline.app.study import Study
 from soc_pipeline.contracts.simus import SIMUS
-from soc_pipeline.contracts.weather import WARMING, WEATHER_CELLS, WEATHER_MONTHLY
+from soc_pipeline.contracts.weather import WARMING, WEATHER_CELLS, WEATHER_MONTHLY, variables_among
 from soc_pipeline.lake.step import Job, Step
-from soc_pipeline.sources.geo.files import DeclaredFiles
-from soc_pipeline.sources.geo.settings import Regions
+from soc_pipeline.sources.geo.files import files_to_open
 from soc_pipeline.sources.readers.paths import NETCDF, format_of, unfolded
 from soc_pipeline.sources.warming.settings import Warming
 from soc_pipeline.sources.weather.settings import WEATHER_SUFFIXES, Weather
@@ -21,28 +20,36 @@ from soc_pipeline.sources.weather.settings import WEATHER_SUFFIXES, Weather
 class WeatherSettings:
     weather: Weather
     sites: geo.SiteSettings | None  # only with NetCDF files, so that new SimUs have no table read again
+    accept_missing: list[str]  # the variables that some files may lack
 
 
-def _weather_files(study: Study) -> tuple[dict[str, list[Path]], DeclaredFiles | None]:
-    """The step's sources. With NetCDF files they include the maps of the land, as the second part says."""
+def _weather_files(study: Study) -> list[Path]:
     assert study.weather
-    files = unfolded(study.files(study.weather.path), WEATHER_SUFFIXES)
+    return unfolded(study.files(study.weather.path), WEATHER_SUFFIXES)
+
+
+def _has_netcdf(files: list[Path]) -> bool:
+    return any(format_of(file) == NETCDF for file in files)
+
+
+def _weather_sources(study: Study) -> dict[str, list[Path]]:
+    """With NetCDF files, the sources include the maps of the land under which those are read."""
+    assert study.weather
+    files = _weather_files(study)
     sources = {"weather": files}
     if study.weather.cells:
         grid = study.files(study.weather.cells.path)
         # One glob may well cover the grid table too.
         sources = {"weather": [file for file in files if file not in grid] or files, "weather_grid": grid}
-    if not any(format_of(file) == NETCDF for file in files):
-        return sources, None
-    maps, declared = geo.land_files(study)
-    return sources | maps, declared
+    return sources | geo.land_files(study) if _has_netcdf(files) else sources
 
 
 def _weather_settings(study: Study, part: str) -> WeatherSettings:
     assert study.weather
-    if (maps := _weather_files(study)[1]) is None:
-        return WeatherSettings(study.weather.model_copy(update={"max_distance_km": 0.0}), None)
-    return WeatherSettings(study.weather, geo.SiteSettings(study.simus, study.regions or Regions(), maps))
+    accepted = variables_among(study.operation.accept_missing)
+    if _has_netcdf(_weather_files(study)):
+        return WeatherSettings(study.weather, geo.site_settings(study), accepted)
+    return WeatherSettings(study.weather.model_copy(update={"max_distance_km": 0.0}), None, accepted)
 
 
 def _land(job: Job, sites: geo.SiteSettings) -> np.ndarray | None:
@@ -52,7 +59,7 @@ def _land(job: Job, sites: geo.SiteSettings) -> np.ndarray | None:
     from soc_pipeline.sources.geo.regions import read_regions
     from soc_pipeline.sources.geo.simus import read_simus
 
-    files = sites.files.among(job.sources)
+    files = files_to_open(job.sources)
     if simus := sites.simus:
         layer = read_simus(files[simus.path], simus, files.get(simus.attributes or "", ()))
         if layer.footprint:
@@ -68,7 +75,9 @@ def weather(job: Job, settings: WeatherSettings) -> None:
 
     land = _land(job, settings.sites) if settings.sites else None
     grid_tables = job.sources.get("weather_grid", ())
-    rows = read_weather(job.sources["weather"], settings.weather, grid_tables, job.threads, land)
+    rows = read_weather(
+        job.sources["weather"], settings.weather, grid_tables, job.threads, land, settings.accept_missing
+    )
     job.write(WEATHER_MONTHLY, rows.monthly)
     job.write(WEATHER_CELLS, rows.cells)
     job.notes.extend(rows.notes)
@@ -94,7 +103,7 @@ STEPS = (
         writes=(WEATHER_MONTHLY, WEATHER_CELLS),
         when=lambda study: study.weather is not None,
         settings=_weather_settings,
-        sources=lambda study: _weather_files(study)[0],
+        sources=_weather_sources,
     ),
     Step(
         "warming",

@@ -13,6 +13,7 @@ from soc_pipeline.sources.readers.settings import TableFormat, as_toml
 
 NOT_AVAILABLE = ("NA", "N/A", "n/a", "#N/A", "NULL", "null")
 NOT_A_NUMBER = (*NOT_AVAILABLE, "NaN", "nan", "None", "na", "n.a.", ".", "*", "-")
+CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
 OTHER_MARK = {".": ",", ",": "."}
 _FLAGS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
@@ -72,7 +73,8 @@ def by_spelling(
 
 
 def labels(values: pa.Array, missing: Iterable[str]) -> pa.Array:
-    return by_spelling(values, missing, lambda text: label(text) or None, pa.string())
+    """The cells' labels, as a dictionary."""
+    return by_spelling(values, missing, lambda text: label(text) or None, CODED_TEXT)
 
 
 def flags(values: pa.Array, missing: Iterable[str]) -> pa.Array:
@@ -84,10 +86,15 @@ def flags(values: pa.Array, missing: Iterable[str]) -> pa.Array:
     return by_spelling(values, missing, flag, pa.bool_())
 
 
-def _beside_digits(text: pa.Array) -> bytes:
-    """All that the cells hold besides digits, signs and exponents. This is far quicker than a pattern."""
+def _characters(text: pa.Array) -> bytes:
+    """All the cells run together. Looking through these is far quicker than matching each cell."""
     characters = text.buffers()[2]
-    return characters.to_pybytes().translate(None, b"0123456789+-eE") if characters else b""
+    return characters.to_pybytes() if characters else b""
+
+
+def _has_only_digits(characters: bytes, marks: str) -> bool:
+    """Whether there is nothing besides digits, signs, exponents and these marks."""
+    return not characters.translate(None, f"0123456789+-eE{marks}".encode())
 
 
 def _plain(mark: str) -> str:
@@ -114,7 +121,8 @@ class NumberReader:
         self.presumed = set() if delimiter in (";", "\t") else {"."}
         self.proven: dict[str, set[str]] = {}  # decimal marks, by column
         self.used: dict[str, str] = {}  # the mark with which a column's earlier rows were read
-        self.prepared: dict[str, tuple[pa.Array, bytes]] = {}  # each column's text, and its marks and letters
+        # Each column's next cells, and the mark beside which they hold only digits, if that is known.
+        self.prepared: dict[str, tuple[pa.Array, str | None]] = {}
         self.grouping: set[str | None] = {form.decimal_mark}  # decimal marks whose numbers may group digits
         if not self.presumed or "," in "".join(chain.from_iterable(sample)):
             evidence = {cell for row in sample for at, cell in enumerate(row) if at not in wordy}
@@ -128,7 +136,7 @@ class NumberReader:
     def _tidy(self, values: pa.Array) -> pa.Array:
         """Like `clean`, and without a typographic minus or the spaces and apostrophes between thousands."""
         text = clean(values, self.missing)
-        if not _beside_digits(text).strip(b".,"):
+        if _has_only_digits(_characters(text), ".,"):
             return text
         text = pc.replace_substring(text, "\u2212", "-")
         spaced = pc.match_substring_regex(text, "^[+-]?\\d{1,3}([ '\u00a0\u202f\u2019]\\d{3})+([.,]\\d*)?$")
@@ -148,12 +156,12 @@ class NumberReader:
 
     def prepare(self, column: str, values: pa.Array) -> None:
         """Take in a column's next cells. Every column is prepared before any is read, as each is evidence."""
-        text, mark = as_text(values), (self._mark(column) or "").encode()
-        if (marks := _beside_digits(text)).strip(mark):
+        text, mark = as_text(values), self._mark(column) or ""
+        if not (is_plain := _has_only_digits(_characters(text), mark)):
             text = self._tidy(text)
-            if (marks := _beside_digits(text)).strip(mark):
+            if not (is_plain := _has_only_digits(_characters(text), mark)):
                 self._learn(column, text)
-        self.prepared[column] = text, marks
+        self.prepared[column] = text, mark if is_plain else None
 
     def read(self, column: str, words: Mapping[str, int], censored: bool) -> pa.Array:
         """The prepared cells as numbers. `words` gives the values of any, in lower case, that stand for one.
@@ -161,11 +169,13 @@ class NumberReader:
         If the column is `censored`, `<2` is half of 2, which is the usual stand-in for a concentration
         below the limit of detection. `< LOD` does not state the limit, and is zero.
         """
-        (text, marks), mark = self.prepared.pop(column), self._mark(column) or ""
-        if not marks.strip(mark.encode()):
+        (text, only_mark), mark = self.prepared.pop(column), self._mark(column) or ""
+        characters = _characters(text)
+        if only_mark == mark or _has_only_digits(characters, mark):
             with suppress(pa.ArrowInvalid):  # a cell such as `-` or `1.234.567`
-                numbers = (pc.replace_substring(text, ",", ".") if b"," in marks else text).cast(pa.float64())
-                self.used |= {column: mark} if marks else {}
+                numbers = (pc.replace_substring(text, ",", ".") if mark == "," else text).cast(pa.float64())
+                if mark and mark.encode() in characters:
+                    self.used[column] = mark
                 return numbers
         text = self._tidy(text)
         if words:

@@ -5,11 +5,9 @@ Arrow is used, and not DuckDB, because it reads from memory and numbers the rows
 
 import codecs
 import csv
-import gzip
 import re
-import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -23,7 +21,7 @@ from pyarrow.csv import ConvertOptions, InvalidRow, ParseOptions, ReadOptions, r
 
 from soc_pipeline.core.errors import InputError
 from soc_pipeline.sources.readers.files import HEADER_ROWS, Container, Piece, find_header, readable, whole
-from soc_pipeline.sources.readers.paths import TEXT_SUFFIXES, is_gzipped
+from soc_pipeline.sources.readers.paths import TEXT_SUFFIXES, UNREADABLE, is_gzipped, opener
 from soc_pipeline.sources.readers.settings import TableFormat
 
 MAX_LINE_CHARACTERS = 1_000_000
@@ -37,14 +35,13 @@ DELIMITERS = ";\t|, "  # in order of preference: commas and spaces also occur wi
 @contextmanager
 def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
     """The file as text, unpacked, without a byte order mark, and with each kind of line end as `\\n`."""
-    opener: Callable = gzip.open if is_gzipped(path) else open
     is_utf8 = codecs.lookup(encoding).name == "utf-8"
     with readable(path):
         try:
-            with opener(path, "rt", encoding="utf-8-sig" if is_utf8 else encoding) as file:
+            with opener(path)(path, "rt", encoding="utf-8-sig" if is_utf8 else encoding) as file:
                 yield file
         except UnicodeError:
-            with opener(path, "rb") as raw:
+            with opener(path)(path, "rb") as raw:
                 start = raw.read(100)
             likely = "utf-16-le" if b"\0" in start else "cp1252" if is_utf8 else "utf-8"
             likely = "utf-16" if start[:2] in (codecs.BOM_LE, codecs.BOM_BE) else likely
@@ -140,7 +137,7 @@ class DelimitedText(Container):
 
     def _parse(self, text: str, first_row: int) -> tuple[pa.Table, range | np.ndarray, dict[int, InvalidRow]]:
         """The rows that are as wide as the header, their numbers, and the other rows by number."""
-        misfits, names = {}, list(map(str, range(self.width)))
+        misfits, names, has_quotes = {}, list(map(str, range(self.width))), '"' in text
 
         def set_aside(row: InvalidRow) -> str:
             misfits[first_row + row.number - 1] = row
@@ -152,7 +149,8 @@ class DelimitedText(Container):
             ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
             ParseOptions(
                 delimiter=self.delimiter,
-                newlines_in_values=True,
+                quote_char=has_quotes and '"',  # not looking for quotes saves a fifth of the time
+                newlines_in_values=has_quotes,
                 ignore_empty_lines=False,
                 invalid_row_handler=set_aside,
             ),
@@ -166,7 +164,7 @@ class DelimitedText(Container):
         n_rows = len(table) + len(misfits)
         rows = range(first_row, first_row + n_rows)
         numbers = np.setdiff1d(rows, list(misfits), assume_unique=True) if misfits else rows
-        if '"' in text and n_rows <= text.count("\n"):
+        if has_quotes and n_rows <= text.count("\n"):
             self._check_quotes(table, numbers, misfits, rows[-1])
         return table[:-1], numbers[:-1], misfits
 
@@ -216,10 +214,10 @@ def alike_runs(paths: Iterable[Path]) -> list[list[Path]]:
     last_start, room = None, 0
     for path in paths:
         start, size = None, 0
-        with suppress(OSError, EOFError, zlib.error):  # reading the file will report it
+        with suppress(*UNREADABLE):  # reading the file will report it
             size = path.stat().st_size * (GZIP_RATIO if is_gzipped(path) else 1)
             if size <= SMALL_FILE_BYTES and path.suffix.lower() in TEXT_SUFFIXES:
-                with (gzip.open if is_gzipped(path) else open)(path, "rb") as file:
+                with opener(path)(path, "rb") as file:
                     start = file.readline(MAX_LINE_CHARACTERS)
         if start and start == last_start and size <= room:
             runs[-1].append(path)

@@ -4,7 +4,6 @@ import fnmatch
 import os
 import re
 import zipfile
-import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -20,6 +19,7 @@ from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetVis
 
 from soc_pipeline.core.errors import InputError, some
 from soc_pipeline.sources.readers.labels import label
+from soc_pipeline.sources.readers.paths import UNREADABLE
 from soc_pipeline.sources.readers.settings import TableFormat, as_toml
 
 MAX_WORKBOOK_MB = 500  # unpacked
@@ -99,7 +99,7 @@ def readable(path: Path) -> Iterator[None]:
     """Turn what the libraries raise of a damaged file into a refusal."""
     try:
         yield
-    except (OSError, EOFError, zlib.error, zipfile.BadZipFile, pa.ArrowException, CalamineError) as error:
+    except (*UNREADABLE, zipfile.BadZipFile, pa.ArrowException, CalamineError) as error:
         raise InputError(
             f"{path}: cannot be read ({error}). Check that it is complete, and of the type its name says."
         ) from None
@@ -119,6 +119,8 @@ class FrameTable(Container):
 
 
 class ParquetTable(Container):
+    """A Parquet file. Its text comes as dictionaries, so that each spelling is looked at once."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         # Arrow takes any name as bytes, but only UTF-8 as text.

@@ -5,7 +5,7 @@ import re
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +19,7 @@ TABLE_SUFFIXES = (*TEXT_SUFFIXES, *PARQUET_SUFFIXES, *WORKBOOK_SUFFIXES)
 # Data that we cannot read. A folder's files of these kinds are refused by name, and not passed over.
 _FOREIGN_SUFFIXES = (".zip", ".7z", ".bz2", ".xz", ".zst", ".grib", ".grb", ".rds", ".feather", ".xlsb")
 NETCDF = "a NetCDF or HDF5 file"
+UNREADABLE = (OSError, EOFError, zlib.error)  # what reading a damaged file raises, packed or not
 
 
 class FileFormat(NamedTuple):
@@ -59,24 +60,23 @@ _FORMATS = (
     FileFormat(rb'\s*(\[\s*)?\{\s*"', "a JSON or GeoJSON file"),
     FileFormat(rb"version https://git-lfs", "a pointer of Git LFS", "Fetch the data with `git lfs pull`."),
 )
-_STARTS = [re.compile(each.start, re.DOTALL) for each in _FORMATS]
 
 
 def _format(path: Path) -> FileFormat | None:
     # A file that cannot be opened is for its reader to report.
-    with (
-        suppress(OSError, EOFError, zlib.error),
-        (gzip.open if is_gzipped(path) else open)(path, "rb") as file,
-    ):
+    with suppress(*UNREADABLE), opener(path)(path, "rb") as file:
         start = file.read(300)
-        return next(
-            (each for each, pattern in zip(_FORMATS, _STARTS, strict=True) if pattern.match(start)), None
-        )
+        return next((each for each in _FORMATS if re.match(each.start, start, re.DOTALL)), None)
     return None
 
 
 def is_gzipped(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
+
+
+def opener(path: Path) -> Callable:
+    """`open`, or what takes its place for a packed file."""
+    return gzip.open if is_gzipped(path) else open
 
 
 def format_of(path: Path) -> str | None:

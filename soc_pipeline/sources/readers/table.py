@@ -1,12 +1,10 @@
 """The one reader of users' tables: declared columns in, typed and checked Arrow tables out."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import lru_cache
 from pathlib import Path
-from typing import Required, TypeAlias, TypedDict, Unpack
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,75 +12,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from soc_pipeline.core import units
-from soc_pipeline.core.errors import InputError, Problems, some
+from soc_pipeline.core.errors import InputError, Problems
 from soc_pipeline.core.schema import FLAG, FLOAT, INT, TEXT, Column
-from soc_pipeline.sources.readers import cells, dates, files, paths
-from soc_pipeline.sources.readers.delimited import DelimitedText, JoinedText, alike_runs
+from soc_pipeline.sources.readers import cells, dates, files
+from soc_pipeline.sources.readers.delimited import JoinedText, alike_runs
 from soc_pipeline.sources.readers.depths import read_depths
 from soc_pipeline.sources.readers.quantities import Expectation, StoredColumn
+from soc_pipeline.sources.readers.request import EITHER, Aliases, Request, locate
 from soc_pipeline.sources.readers.settings import TableFormat, as_words
 
 # A column's type may also be one of these. A depth gives two columns of floats: under its name the number,
 # or the lower end of a range such as `0-20 cm`, and under `<name>_from` the upper end of a range.
 DATE = pa.date32()
 DEPTH = pa.list_(FLOAT, 2)
-_EITHER = pa.null()  # the type of a further column: numbers if it holds nothing else, or text
 
-MAX_FILE_GB = 100
 MAX_ROWS_AT_ONCE = 20_000_000
 MAX_ROWS_STREAMED = 2_000_000_000
 _PLAIN = TableFormat()
 
 Data: TypeAlias = Path | Sequence[Path] | pd.DataFrame
-Aliases = Mapping[str, Sequence[str]]
-
-
-class Options(TypedDict, total=False):
-    section: Required[str]  # of the study file, for remedies in messages
-    optional: Collection[str]  # columns that may be absent, besides those declared so
-    filled: Collection[str]  # columns that may have no missing value
-    aliases: Aliases  # other headers for our names
-    units: Mapping[str, str]  # the unit that a header implies, unless the study states one
-    censored: Collection[str]  # columns in which `<2` counts as half of 2, and `< LOD` as zero
-    headers: dict[str, str]  # is filled with the file's header for each of our columns that it has
-    file_column: str  # the name of an added column, with the place of each row's file among those given
-
-
-@dataclass(frozen=True)
-class Request:
-    """What to read. See `Options`."""
-
-    columns: Sequence[Column]
-    form: TableFormat
-    section: str
-    optional: Collection[str] = ()
-    filled: Collection[str] = ()
-    aliases: Aliases = field(default_factory=dict)
-    units: Mapping[str, str] = field(default_factory=dict)
-    censored: Collection[str] = ()
-    expectations: Mapping[str, Expectation] = field(default_factory=dict)
-    headers: dict[str, str] = field(default_factory=dict)
-    file_column: str = ""
-    further: bool = False
-
-    def spellings(self, name: str) -> list[str]:
-        stated = self.form.stated(name).name
-        return [name, *self.aliases.get(name, ())] if stated is None else [stated]
-
-    def open(self, data: Path | pd.DataFrame, label: str = "") -> files.Container:
-        if isinstance(data, pd.DataFrame):
-            return files.FrameTable(data, label)
-        if not data.is_file():
-            raise InputError(f"{data}: is not a file. Name the files in a folder by a glob, as in 'a/*.csv'.")
-        if data.stat().st_size > MAX_FILE_GB * 1e9:
-            raise InputError(f"{data}: is larger than the limit of {MAX_FILE_GB} GB. Split it.")
-        paths.refuse_foreign(data)
-        if data.suffix.lower() in paths.PARQUET_SUFFIXES:
-            return files.ParquetTable(data)
-        names = [*(column.name for column in self.columns), *self.form.columns]
-        wanted = {files.fold(spelling) for name in names for spelling in self.spellings(name)}
-        kind = files.WorkbookSheet if data.suffix.lower() in paths.WORKBOOK_SUFFIXES else DelimitedText
-        return kind(data, self.form, wanted)
 
 
 def header(
@@ -101,24 +49,23 @@ def read_table(
     columns: Sequence[Column],
     source: TableFormat = _PLAIN,
     *,
-    further: bool = False,
     label: str = "the table",
-    threads: int = 1,
-    **options: Unpack[Options],
+    **options: Any,
 ) -> pa.Table:
     """The `columns` of one or more files, or of a data frame called `label`, in our names, types and units.
 
     A column is found under the header that `source` states, or else under our name or its aliases.
-    `further` adds all other columns, as numbers if they hold nothing else.
+    `options` are the further fields of a `Request`, of which `section` is needed.
     """
-    request = Request(columns, source, further=further, **options)
+    request = Request(columns, source, **options)
     pieces, problems, room = [], Problems(), MAX_ROWS_AT_ONCE
     for at, item in enumerate([data] if isinstance(data, Path | pd.DataFrame) else data):
         with problems.gather():
-            pieces += (new := list(TableReader(request.open(item, label), request).tables(threads, room, at)))
+            pieces += (new := list(TableReader(request.open(item, label), request).tables(1, room, at)))
             room -= sum(map(len, new))
     problems.refuse()
-    texts = {f.name for piece in pieces for f in piece.schema if f.type == TEXT}
+    # A further column may hold text in one file and numbers in another.
+    texts = {f.name for piece in pieces for f in piece.schema if f.type == cells.CODED_TEXT}
     pieces = [
         pa.table({n: piece[n].cast(TEXT) if n in texts else piece[n] for n in piece.column_names})
         for piece in pieces
@@ -127,80 +74,25 @@ def read_table(
 
 
 def read_batches(
-    data: Data,
+    paths: Sequence[Path],
     columns: Sequence[Column],
     source: TableFormat = _PLAIN,
     *,
-    label: str = "the table",
     threads: int = 1,
-    **options: Unpack[Options],
+    **options: Any,
 ) -> Iterator[pa.Table]:
-    """`read_table` in pieces, in the files' order. Any piece may raise `InputError`."""
+    """`read_table` in pieces, in the files' order, with text as dictionaries. Any may raise `InputError`."""
     request, start = Request(columns, source, **options), 0
-    runs: Sequence[Sequence] = alike_runs(data) if isinstance(data, Sequence) else [[data]]
-    for run in runs:
+    for run in alike_runs(paths):
         together = []
         if len(run) > 1:
             with suppress(InputError):  # the file that is at fault will say so below
                 joined = JoinedText(request.open(run[0]), run)
                 together = list(TableReader(joined, request).tables(first_file=start))
         yield from together
-        for at, item in enumerate(() if together else run, start):
-            yield from TableReader(request.open(item, label), request).tables(threads, first_file=at)
+        for at, path in enumerate(() if together else run, start):
+            yield from TableReader(request.open(path), request).tables(threads, first_file=at)
         start += len(run)
-
-
-def locate(file: files.Container, request: Request) -> dict[str, tuple[Column, int]]:
-    """By our name, each column that the file has, and its position there."""
-    form, where = request.form, f"[{request.section}]"
-    columns = {column.name: column for column in request.columns}
-    problems = Problems()
-    for name in form.columns:
-        if name not in columns and request.further:
-            columns[name] = Column(name, _EITHER, "", form.stated(name).unit or "")
-        elif name not in columns:
-            problems.add(f"{where} columns: '{name}' is not one of our names, which are {some(columns, 30)}.")
-    found: dict[str, int] = {}
-    # The study's own mappings come first, so that no other column claims their headers.
-    for name in sorted(columns, key=lambda name: form.stated(name).name is None):
-        stated = form.stated(name).name
-        taken = () if stated else found.values()
-        hits = next(filter(None, (places(file.header, s, taken) for s in request.spellings(name))), [])
-        if len(hits) > 1:
-            problems.add(f"{file.label}: has {len(hits)} columns '{file.header[hits[0]]}'. Keep one.")
-        elif hits:
-            found[name] = hits[0]
-        elif stated or not (columns[name].optional or name in request.optional):
-            problems.add(
-                f"{file.label}: has no column '{stated or name}'; its columns are "
-                f"{some([heading[:40] for heading in file.header], 30)}. "
-                f'Name the right one in {where}: columns = {{ {name} = "..." }}.'
-            )
-    problems.refuse()
-    located = {name: (column, found[name]) for name, column in columns.items() if name in found}
-    for at, heading in enumerate(file.header if request.further else ()):
-        if heading and at not in found.values() and heading not in columns:
-            if heading in located:
-                raise InputError(f"{file.label}: has two columns '{heading}'. Keep one.")
-            located[heading] = (Column(heading, _EITHER, ""), at)
-    return located
-
-
-def places(headings: list[str], name: str, taken: Collection[int] = ()) -> list[int]:
-    """Where a header stands: as it is spelt, else in another case, else before a unit in brackets."""
-    alike = [at for at in _positions(tuple(headings)).get(files.fold(name), ()) if at not in taken]
-    bare = [at for at in alike if files.fold(headings[at]) == files.fold(name)]
-    return [at for at in bare if headings[at] == name] or bare or alike
-
-
-@lru_cache(maxsize=100)  # many files have the same header
-def _positions(headings: tuple[str, ...]) -> dict[str, list[int]]:
-    positions: dict[str, list[int]] = {}
-    for at, heading in enumerate(headings):
-        name, unit = files.split_unit(heading)
-        for spelling in (heading, name) if units.is_known(unit) else (heading,):
-            positions.setdefault(files.fold(spelling), []).append(at)
-    return positions
 
 
 class TableReader:
@@ -223,7 +115,8 @@ class TableReader:
                 self.found[name] = StoredColumn(
                     column, file.header[at], unit or column.unit, form, request.section, expected
                 )
-                self.assumed_percent |= {name: 0.0} if column.unit == "%" and not unit else {}
+                if column.unit == "%" and not unit:
+                    self.assumed_percent[name] = 0.0
         problems.refuse()
         request.headers.update({name: entry.header for name, entry in self.found.items()})
         self.no_label = [*cells.NOT_AVAILABLE, *as_words(form.missing)]
@@ -277,7 +170,7 @@ class TableReader:
         self.dates: dict[str, dates.DateReader] = {}
         self._within(file.n_rows, limit)
         pieces = file.pieces(self.numeric, bool(self.units_row), threads) if self.found else iter(())
-        if any(entry.column.type == _EITHER for entry in self.found.values()):
+        if any(entry.column.type == EITHER for entry in self.found.values()):
             pieces = files.joined(pieces, limit)  # the type of a further column depends on all its rows
         for piece in pieces:
             table = self._convert(piece, first_file)
@@ -307,7 +200,7 @@ class TableReader:
         problems = Problems()
         columns: dict[str, pa.Array] = {}
         for name, entry in self.found.items():
-            if entry.column.type in (INT, FLOAT, _EITHER) and cells.is_text(raw[name]):
+            if entry.column.type in (INT, FLOAT, EITHER) and cells.is_text(raw[name]):
                 with suppress(pa.ArrowInvalid):  # bytes that are no text
                     self.numbers.prepare(name, raw[name])
         for name, entry in self.found.items():
@@ -316,7 +209,7 @@ class TableReader:
             except cells.BadCell as bad:
                 problems.add(f"{self._place(entry, piece, bad.index)} {bad.problem}")
             except pa.ArrowException:
-                if entry.column.type != _EITHER:
+                if entry.column.type != EITHER:
                     problems.add(
                         f"{self.file.label}: column '{entry.header}' holds {raw[name].type}, which cannot be "
                         f"read as {entry.column.type}. Store it as plain numbers or text."
@@ -356,7 +249,7 @@ class TableReader:
             try:
                 return {name: self._quantity(entry, self._numbers(name, raw))}
             except (cells.NotANumber, pa.ArrowNotImplementedError):
-                if kind != _EITHER:
+                if kind != EITHER:
                     raise
         # In a key, NA can only be a label.
         return {name: cells.labels(raw, () if name in self.request.filled else self.no_label)}
@@ -369,6 +262,7 @@ class TableReader:
         return self.numbers.read(name, words, name in self.request.censored)
 
     def _quantity(self, entry: StoredColumn, values: pa.Array) -> pa.Array:
+        """Numbers in our unit and within their range, as floats or whole numbers."""
         column = entry.column
         floats = values if values.type in (FLOAT, pa.float32()) else values.cast(FLOAT, safe=False)
         numbers = entry.in_our_unit(floats.to_numpy(zero_copy_only=False))

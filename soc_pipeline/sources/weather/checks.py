@@ -1,6 +1,6 @@
 """The checks of weather that need whole months or a whole file."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import permutations
 
@@ -11,24 +11,13 @@ from soc_pipeline.contracts.weather import HISTORICAL, MONTH_KEY, WEATHER_MONTHL
 from soc_pipeline.core import units
 from soc_pipeline.core.errors import InputError, Problems, some
 from soc_pipeline.core.notes import Notes
+from soc_pipeline.sources.readers.settings import as_toml
 from soc_pipeline.sources.weather.climates import weather_of
 from soc_pipeline.sources.weather.months import Tallies
-from soc_pipeline.sources.weather.records import (
-    DAYS_IN_MONTH,
-    N_MONTHS,
-    PLAUSIBLE_MEANS,
-    SUMMED,
-    WeatherFile,
-    column_to_read,
-    days_of,
-    describe_time,
-)
+from soc_pipeline.sources.weather.records import DAYS_IN_MONTH, N_MONTHS, WeatherFile, describe_time
+from soc_pipeline.sources.weather.variables import KNOWN_VARIABLES, SUMMED, column_to_read, days_of
 
 DARK_SEASON = 50  # a file of less than a year may have this many times less radiation
-# The units that a refusal offers, the likeliest first.
-_WATER = ("mm", "0.1 mm", "mm/day", "m/day", "m", "inch", "cm", "kg/m2/s", "m/h")
-_RADIATION = ("MJ/m2", "kJ/m2", "J/cm2", "W/m2", "J/m2", "kWh/m2", "MJ/m2/month")
-_TEMPERATURE = ("C", "F", "0.1 C", "K")
 MEAN_BEYOND_EXTREMES_C = 1.0  # a mean of hourly readings may leave the range of the extremes by a little
 
 
@@ -65,7 +54,7 @@ def check_units(tallies: Tallies) -> None:
 
 
 def _check_mean(name: str, samples: Sequence[_FileTotal]) -> None:
-    low, high = PLAUSIBLE_MEANS[name]
+    low, high = KNOWN_VARIABLES[name].plausible_mean
     if len({month for sample in samples for month in sample.months}) < 12:  # a season may be extreme
         low, high = (low / DARK_SEASON, high) if name == "srad_mj_m2" else (-np.inf, np.inf)
     mean = sum(sample.total for sample in samples) / max(1, sum(sample.days for sample in samples))
@@ -74,7 +63,7 @@ def _check_mean(name: str, samples: Sequence[_FileTotal]) -> None:
     stored, monthly = samples[0].file.variables[name], samples[0].file.monthly
     in_file = units.convert_back(mean * days_of(stored.column.unit), stored.unit, stored.column.unit)
     fits = []
-    for unit in _WATER if name in SUMMED else _RADIATION if name == "srad_mj_m2" else _TEMPERATURE:
+    for unit in KNOWN_VARIABLES[name].usual_units:
         ours = column_to_read(name, unit, monthly).unit
         is_offered = monthly or not unit.endswith(("/day", "/month"))
         if is_offered and low <= units.convert(in_file, unit, ours) / days_of(ours) <= high:
@@ -106,6 +95,7 @@ class ClimateMonths:
     rows: pd.DataFrame  # sorted by cell and time; only the variables that some file has
     files: Sequence[WeatherFile]
     cells: Sequence[np.ndarray]  # of each file
+    lacking: Sequence[set[str]]  # for each file, the variables that no file gives for any of its months
 
     @property
     def variables(self) -> list[str]:
@@ -179,6 +169,23 @@ class ClimateMonths:
                 f"{int(skipped.sum()):,} cell-months within the weather series have no rows. "
                 f"The first gap ends before {self.first(resumed)}.",
             )
+
+
+def refuse_lost_variables(climates: Sequence[ClimateMonths], accepted: Collection[str]) -> None:
+    """Refuse a file whose places and months all lack a variable that others have, unless it is `accepted`.
+
+    Its column was most likely renamed or dropped, and the models would put mean weather in its place.
+    """
+    files = [pair for each in climates for pair in zip(each.files, each.lacking, strict=True)]
+    given = {name for file, lacking in files for name in file.variables if name not in lacking}
+    absent = {name for _, lacking in files for name in lacking if name not in accepted}
+    if lost := variables_among(given & absent):
+        without = [file.path for file, lacking in files if lost[0] in lacking]
+        raise InputError(
+            f"{some(without, 3)}: has no {lost[0]}, which other weather files give only for other places, "
+            "months or climates. Restore the column, or the file that held it. To go on with such gaps, set "
+            f"accept_missing = {as_toml([*accepted, *lost])} in [operation]."
+        )
 
 
 def check_climates(climates: Sequence[ClimateMonths], monthly: pd.DataFrame) -> None:

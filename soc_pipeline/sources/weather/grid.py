@@ -1,14 +1,12 @@
 """Where weather cells lie, and which cell a point falls in."""
 
-import re
-from collections.abc import Container
-
 import numpy as np
 import pandas as pd
+import scipy  # which loads its slow module `spatial` only when that is used
 import shapely
-from scipy.spatial import KDTree
 
 from soc_pipeline.core.errors import InputError
+from soc_pipeline.core.places import own_or_larger
 from soc_pipeline.sources.projection import EQUAL_AREA, LON_LAT, project
 from soc_pipeline.sources.weather.settings import Grid
 
@@ -113,7 +111,7 @@ def spacing_km(lon: np.ndarray, lat: np.ndarray) -> float:
         return np.nan
     points = _on_sphere(lon, lat)
     sample = points[:: 1 + len(points) // 10_000]
-    return float(np.median(KDTree(points).query(sample, k=[min(4, len(lon))])[0]))
+    return float(np.median(scipy.spatial.KDTree(points).query(sample, k=[min(4, len(lon))])[0]))
 
 
 def assign_cells(
@@ -125,15 +123,19 @@ def assign_cells(
     """
     lon, lat = np.asarray(lon, float), np.asarray(lat, float)
     points, centres = _on_sphere(lon, lat), _on_sphere(cells.lon, cells.lat)
-    distance_km, at = KDTree(centres).query(points)
-    if grid == "cgms25" or (grid is None and _fits_cgms25(cells).all()):
-        own = pd.Index(cells.weather_cell).get_indexer(cgms25_cell(lon, lat))
-        inside, at = own >= 0, np.where(own >= 0, own, at)
-        distance_km = np.linalg.norm(points - centres[at], axis=1)
-    else:
-        inside = distance_km <= np.minimum(
-            _CORNER_SIDES * cells.spacing_km.to_numpy(float)[at], _WIDEST_REACH_KM
-        )
+    is_cgms25 = grid == "cgms25" or (grid is None and _fits_cgms25(cells).all())
+    at = (
+        pd.Index(cells.weather_cell).get_indexer(cgms25_cell(lon, lat))
+        if is_cgms25
+        else np.full(len(lon), -1)
+    )
+    inside = at >= 0
+    if not inside.all():
+        at[~inside] = scipy.spatial.KDTree(centres).query(points[~inside])[1]
+    distance_km = np.linalg.norm(points - centres[at], axis=1)
+    if not is_cgms25:
+        reach_km = np.minimum(_CORNER_SIDES * cells.spacing_km.to_numpy(float), _WIDEST_REACH_KM)
+        inside = distance_km <= reach_km[at]
     return cells.weather_cell.to_numpy(np.int64)[at], distance_km, inside
 
 
@@ -154,7 +156,7 @@ def serving(
     x, y = shapely.get_coordinates(shapely.point_on_surface(land)).T
     points = _on_sphere(*project(x, y, EQUAL_AREA, LON_LAT))
     for among in (np.arange(len(lon)), np.flatnonzero(has_values)):
-        distance_km, nearest = KDTree(centres[among]).query(points)
+        distance_km, nearest = scipy.spatial.KDTree(centres[among]).query(points)
         chosen[among[nearest[distance_km <= max(max_distance_km, side_km)]]] = True
     if len(polygons := land[shapely.area(land) > 0]):
         cells = shapely.STRtree(shapely.points(*project(lon, lat, LON_LAT, EQUAL_AREA)))
@@ -165,12 +167,5 @@ def serving(
 def cells_of_regions(regions: pd.Series, cells: pd.DataFrame) -> pd.Series:
     """Each region's cell where weather is by region: its own, else that of the nearest code above it."""
     numbers = dict(zip(cells["region"], cells["weather_cell"], strict=True))
-    found = {region: numbers.get(own_or_parent(region, numbers)) for region in regions.dropna().unique()}
+    found = {region: numbers.get(own_or_larger(region, numbers)) for region in regions.dropna().unique()}
     return regions.map(found).astype(float)
-
-
-def own_or_parent(region: str, places: Container[str]) -> str | None:
-    """The region, if it is among the places; else its nearest NUTS parent that is, as DE4 or DE for DE40."""
-    is_nuts = re.fullmatch("[A-Z]{2}[A-Z0-9]{1,3}", region)
-    codes = [region[:length] for length in range(len(region), 1, -1)] if is_nuts else [region]
-    return next((code for code in codes if code in places), None)

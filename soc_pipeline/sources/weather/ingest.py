@@ -1,6 +1,6 @@
 """Users' weather files as the tables `weather_monthly` and `weather_cells`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,13 +21,20 @@ from soc_pipeline.core.errors import InputError, InStudy, Problems, some
 from soc_pipeline.core.notes import Notes
 from soc_pipeline.sources.readers.delimited import alike_runs
 from soc_pipeline.sources.readers.paths import NETCDF, format_of
-from soc_pipeline.sources.readers.table import places
+from soc_pipeline.sources.readers.request import places
 from soc_pipeline.sources.weather import grid, months
-from soc_pipeline.sources.weather.checks import ClimateMonths, check_climates, check_units, no_whole_month
+from soc_pipeline.sources.weather.checks import (
+    ClimateMonths,
+    check_climates,
+    check_units,
+    no_whole_month,
+    refuse_lost_variables,
+)
 from soc_pipeline.sources.weather.months import Tallies
 from soc_pipeline.sources.weather.records import N_MONTHS, WeatherFile, split_key
 from soc_pipeline.sources.weather.settings import Weather
 from soc_pipeline.sources.weather.tables import COLUMNS, WeatherTable, read_grid_table
+from soc_pipeline.sources.weather.variables import KNOWN_VARIABLES
 
 Runs = Sequence[Sequence[Path]]  # the files, in groups that are read as one
 
@@ -46,21 +53,28 @@ def read_weather(
     grid_tables: Sequence[Path] = (),
     threads: int = 1,
     land: np.ndarray | None = None,
+    accept_missing: Collection[str] = (),
 ) -> WeatherRows:
     """The files' weather by cell and month.
 
     `grid_tables` are the files of `weather.cells`. `land` limits NetCDF files to the cells that serve it:
-    it holds points and polygons in the equal-area projection.
+    it holds points and polygons in the equal-area projection. `accept_missing` are the variables that the
+    places and months of a whole file may lack.
     """
     runs = alike_runs(paths)
     if len(runs) < len(paths):
         with suppress(InputError):  # the file that is at fault will say so below
-            return _read_runs(runs, weather, grid_tables, threads, land)
-    return _read_runs([[path] for path in paths], weather, grid_tables, threads, land)
+            return _read_runs(runs, weather, grid_tables, threads, land, accept_missing)
+    return _read_runs([[path] for path in paths], weather, grid_tables, threads, land, accept_missing)
 
 
 def _read_runs(
-    runs: Runs, weather: Weather, grid_tables: Sequence[Path], threads: int, land: np.ndarray | None
+    runs: Runs,
+    weather: Weather,
+    grid_tables: Sequence[Path],
+    threads: int,
+    land: np.ndarray | None,
+    accept_missing: Collection[str],
 ) -> WeatherRows:
     problems, wrong_units, notes, listed = Problems(), Problems(), Notes(), []
     if weather.cells:
@@ -77,6 +91,7 @@ def _read_runs(
             climates.append(_climate_months(tallies, climate, notes))
     problems.refuse()
     wrong_units.refuse()  # last: days taken for months, or the reverse, also look like a wrong unit
+    refuse_lost_variables(climates, accept_missing)
 
     monthly = _stacked(climates)
     if lacking := [name for name in ("tmean_c", "prcp_mm") if monthly[name].isna().all()]:
@@ -185,6 +200,13 @@ def _cells_of(part: months.MonthlySums) -> np.ndarray:
     return pd.unique(part.key // N_MONTHS)
 
 
+def _lacking(merged: months.MonthlySums, key: np.ndarray) -> set[str]:
+    """The variables of which these cell-months have not one day. The extremes stand in for a mean."""
+    at = np.searchsorted(merged.key, key)
+    given = {name for name, (tally, _, _) in merged.sums.items() if tally[at].any()}
+    return set(KNOWN_VARIABLES) - given - ({"tmean_c"} if {"tmax_c", "tmin_c"} <= given else set())
+
+
 def _climate_months(tallies: Tallies, climate: str, notes: Notes) -> ClimateMonths:
     """One climate's rows, checked. Its tallies are used up on the way, to save memory."""
     files = [file for file, parts in tallies.items() if climate in parts]
@@ -195,6 +217,7 @@ def _climate_months(tallies: Tallies, climate: str, notes: Notes) -> ClimateMont
         notes.add(
             "assumption", f"Identical duplicate days in {n_repeated:,} cell-months of weather count once."
         )
+    lacking = [_lacking(merged, part.key) for part in parts]
     values, days_seen = {}, reduce(np.maximum, map(merged.days_seen, merged.sums))
     for name in variables_among(merged.sums):
         values[name] = merged.complete(name)
@@ -209,7 +232,7 @@ def _climate_months(tallies: Tallies, climate: str, notes: Notes) -> ClimateMont
             rows["tmean_c"] = given.fillna(midrange)
             message = f"Mean temperature is the mean of maximum and minimum in {n_derived:,} cell-months."
             notes.add("assumption", message)
-    result = ClimateMonths(climate, rows, files, cells)
+    result = ClimateMonths(climate, rows, files, cells, lacking)
     result.refuse_impossible()
     result.note_doubts(notes)
     return result

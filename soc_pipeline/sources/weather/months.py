@@ -12,14 +12,8 @@ import numpy as np
 import pandas as pd
 
 from soc_pipeline.core.errors import InputError
-from soc_pipeline.sources.weather.records import (
-    DAYS_IN_MONTH,
-    N_MONTHS,
-    SUMMED,
-    Records,
-    WeatherFile,
-    describe_time,
-)
+from soc_pipeline.sources.weather.records import DAYS_IN_MONTH, N_MONTHS, Records, WeatherFile, describe_time
+from soc_pipeline.sources.weather.variables import SUMMED
 
 MAX_CELL_MONTHS = 30_000_000
 _BILLIONTHS = 1e9

@@ -15,12 +15,7 @@ import cftime
 import numpy as np
 import xarray as xr
 
-from soc_pipeline.contracts.weather import (
-    HISTORICAL,
-    WEATHER_MONTHLY,
-    is_historical,
-    variables_among,
-)
+from soc_pipeline.contracts.weather import HISTORICAL, WEATHER_MONTHLY, is_historical, variables_among
 from soc_pipeline.core import units
 from soc_pipeline.core.errors import InputError, some
 from soc_pipeline.sources.readers.cells import BadCell
@@ -39,18 +34,20 @@ from soc_pipeline.sources.weather.records import (
 )
 from soc_pipeline.sources.weather.settings import Weather
 from soc_pipeline.sources.weather.tables import ALIASES
+from soc_pipeline.sources.weather.variables import (
+    KNOWN_VARIABLES,
+    SUMMED,
+    column_to_read,
+    expectation,
+    for_month,
+    true_unit,
+)
 
 VALUES_AT_ONCE = 8_000_000
-# The names in E-OBS, ERA5, CRU and the CMIP archives. Those of tables are known too.
-SHORT_NAMES = {
+NETCDF_NAMES = {  # besides the headers of tables
     "lon": ("nav_lon",),
     "lat": ("nav_lat",),
-    "tmean_c": ("tg", "tmp", "tas", "tasadjust", "tair", "temperature"),
-    "tmax_c": ("tx", "tmx", "tasmax", "tasmaxadjust", "mx2t"),
-    "tmin_c": ("tn", "tmn", "tasmin", "tasminadjust", "mn2t"),
-    "prcp_mm": ("rr", "tp", "pre", "pr", "pradjust", "precip"),
-    "srad_mj_m2": ("qq", "ssrd", "rsds", "rsdsadjust"),
-    "pet_mm": ("evspsblpot",),
+    **{name: known.netcdf_names for name, known in KNOWN_VARIABLES.items()},
 }
 CLIMATE_ATTRIBUTES = ("experiment_id", "driving_experiment_id", "driving_experiment_name")  # CMIP, CORDEX
 # A step's month as `month_number` counts it, its day (0 in a monthly file), and the days of that month.
@@ -111,9 +108,9 @@ class WeatherGrid(WeatherFile):
     def _find_names(self, dataset: xr.Dataset) -> list[str]:
         """Fill `headers`, and give our names for the file's weather variables."""
         own = {str(name).lower(): str(name) for name in dataset.variables}
-        for name in SHORT_NAMES:
+        for name in NETCDF_NAMES:
             stated = self.weather.stated(name).name
-            spellings = [stated.lower()] if stated else [name, *ALIASES[name], *SHORT_NAMES[name]]
+            spellings = [stated.lower()] if stated else [name, *ALIASES[name], *NETCDF_NAMES[name]]
             if found := [own[spelling] for spelling in spellings if spelling in own]:
                 self.headers[name] = found[0]
         variables = variables_among(self.headers)
@@ -169,11 +166,9 @@ class WeatherGrid(WeatherFile):
 
     def _stored(self, variable: xr.DataArray, name: str) -> StoredColumn:
         header, ours = str(variable.name), WEATHER_MONTHLY[name].unit
-        unit = records.true_unit(
-            header, self.weather.stated(name).unit or str(variable.attrs.get("units", ours))
-        )
-        column = records.column_to_read(name, unit, self.monthly)
-        stored = StoredColumn(column, header, unit, self.weather, "weather", records.expectation(column))
+        unit = true_unit(header, self.weather.stated(name).unit or str(variable.attrs.get("units", ours)))
+        column = column_to_read(name, unit, self.monthly)
+        stored = StoredColumn(column, header, unit, self.weather, "weather", expectation(column))
         if not units.is_convertible(unit, column.unit):
             raise InputError(
                 f"{self.path}: variable '{header}' is in '{unit}', which cannot be converted to {ours}. "
@@ -241,7 +236,7 @@ class WeatherGrid(WeatherFile):
         counts, months = np.diff(starts, append=len(steps)), steps[starts]
         days, months["day"] = months["days"][:, None], 0
         if self.monthly:
-            yield months, {n: records.for_month(v, self.variables[n].column, days) for n, v in values.items()}
+            yield months, {n: for_month(v, self.variables[n].column, days) for n, v in values.items()}
             return
         is_standard = months["days"] == DAYS_IN_MONTH[months["month"]]
         is_whole = (counts == months["days"]) & ~(is_standard & np.isin(months["month"], list(by_day)))
@@ -250,7 +245,7 @@ class WeatherGrid(WeatherFile):
         }
         yield (
             months[is_whole],
-            {n: (v if n in records.SUMMED else v / days)[is_whole] for n, v in sums.items()},
+            {n: (v if n in SUMMED else v / days)[is_whole] for n, v in sums.items()},
         )
         # Another file may hold the rest of a month.
         remains = np.repeat(~is_whole & is_standard, counts)

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
+from soc_pipeline.core.settings import Year
 from soc_pipeline.sources.readers.paths import TABLE_SUFFIXES
 from soc_pipeline.sources.readers.settings import TableSource
 
@@ -29,7 +30,7 @@ class Weather(TableSource):
     A path alone will do."""
     cell: int | None = Field(None, ge=0, le=MAX_CELL_NUMBER)
     """The cell of rows that name none."""
-    year: int = Field(2005, ge=1700, le=2500)
+    year: Year = 2005
     """The year of normals, which name none: the middle of their period. The default suits 1991-2020."""
     period: Literal["day", "month"] = "day"
     """What a row with a date covers. Needed only for less than a year: otherwise one date in each month

@@ -24,13 +24,21 @@ from soc_pipeline.core.errors import InputError, some
 from soc_pipeline.core.schema import INT, REGION, WEATHER_CELL, YEAR, Column
 from soc_pipeline.sources.readers.delimited import JoinedText, open_text
 from soc_pipeline.sources.readers.files import Container, Piece, fold
+from soc_pipeline.sources.readers.request import Request, places
 from soc_pipeline.sources.readers.settings import Mapped, TableSource
-from soc_pipeline.sources.readers.table import DATE, Request, TableReader, places, read_table
+from soc_pipeline.sources.readers.table import DATE, TableReader, read_table
 from soc_pipeline.sources.weather import grid, records
 from soc_pipeline.sources.weather.records import DAYS_IN_MONTH, MONTH_STARTS, N_MONTHS, Records, WeatherFile
 from soc_pipeline.sources.weather.settings import MAX_CELL_NUMBER, Weather
+from soc_pipeline.sources.weather.variables import (
+    IMPLIED_UNITS,
+    KNOWN_VARIABLES,
+    column_to_read,
+    expectation,
+    for_month,
+    true_unit,
+)
 
-# The headers of CGMS and the JRC's portal, of Open-Meteo, of NASA POWER and of ERA5.
 ALIASES = {
     "weather_cell": ("grid_no", "idgrid", "grid_id", "cell", "cell_id", "station_id"),
     "lon": ("longitude",),
@@ -40,14 +48,8 @@ ALIASES = {
     "month": ("mo",),
     "day": ("dy",),
     "day_of_year": ("doy", "yday"),
-    "tmean_c": ("temperature_avg", "tmean", "tavg", "tair_k", "temperature_2m_mean", "t2m"),
-    "tmax_c": ("temperature_max", "maximum_temperature", "tmax", "temperature_2m_max", "t2m_max"),
-    "tmin_c": ("temperature_min", "minimum_temperature", "tmin", "temperature_2m_min", "t2m_min"),
-    "prcp_mm": ("precipitation", "rainfall", "prcp", "precipitation_sum", "prectotcorr"),
-    "srad_mj_m2": ("radiation", "calculated_radiation", "srad", "shortwave_radiation_sum"),
-    "pet_mm": ("pet", "et0", "et0_fao_evapotranspiration"),
+    **{name: known.headers for name, known in KNOWN_VARIABLES.items()},
 }
-IMPLIED_UNITS = {"radiation": "kJ/m2", "calculated_radiation": "kJ/m2", "tair_k": "K"}
 PLACE = (
     replace(WEATHER_CELL, range=(0, MAX_CELL_NUMBER)),
     replace(WEATHER_CELLS["lon"], range=(-180, 360)),
@@ -123,9 +125,9 @@ class WeatherTable(WeatherFile):
         columns = {name: COLUMNS[name] for name in (*place, *time, *labels)}
         for name in variables:
             found = survey.found[name]
-            if (unit := records.true_unit(found.header, found.unit)) != found.unit:
+            if (unit := true_unit(found.header, found.unit)) != found.unit:
                 mapped[name] = mapped.get(name, Mapped()).model_copy(update={"unit": unit})
-            columns[name] = records.column_to_read(name, unit, self.monthly)
+            columns[name] = column_to_read(name, unit, self.monthly)
         filled = time if self.placed_by == "cell numbers" else [*time, *place]
         self.reader = self._reader(columns, mapped, filled)
         self.variables = {name: self.reader.found[name] for name in variables}
@@ -138,12 +140,12 @@ class WeatherTable(WeatherFile):
             list(columns.values()),
             form,
             "weather",
-            columns,
-            filled,
-            ALIASES,
-            IMPLIED_UNITS,
+            optional=columns,
+            filled=filled,
+            aliases=ALIASES,
+            units=IMPLIED_UNITS,
             file_column="file" if isinstance(self.file, JoinedText) else "",
-            expectations={name: records.expectation(column) for name, column in columns.items()},
+            expectations={name: expectation(columns[name]) for name in variables_among(columns)},
         )
         return TableReader(self.file, request)
 
@@ -212,19 +214,18 @@ class WeatherTable(WeatherFile):
                     self._check_each_file(rows["file"].to_numpy(), month, values)
                 if self.monthly:
                     day, days = np.zeros_like(month), DAYS_IN_MONTH[month]
-                    values = {
-                        n: records.for_month(values[n], v.column, days) for n, v in self.variables.items()
-                    }
+                    values = {n: for_month(values[n], v.column, days) for n, v in self.variables.items()}
                 yield Records(self._cells(rows) * N_MONTHS + month, day, values, climate)
 
     def _check_each_file(self, file: np.ndarray, month: np.ndarray, values: dict[str, np.ndarray]) -> None:
-        """One of several joined files may be in a wrong unit. Reading them one by one will say which."""
+        """One of several joined files may have a wrong unit or an empty column. Read alone, it will say."""
         for name, stored in self.variables.items():
             known, (low, high) = ~np.isnan(values[name]), stored.expected.mean
             counts = np.bincount(12 * file + month % 12, known, 12 * file[-1] + 12).reshape(-1, 12)
             means = np.bincount(file, np.where(known, values[name], 0)) / np.maximum(counts.sum(axis=1), 1)
-            if (counts.all(axis=1) & (means != 0) & ((means < low) | (means > high))).any():
-                raise InputError(f"{self.path}: it or a file like it has an implausible mean of {name}.")
+            is_implausible = counts.all(axis=1) & (means != 0) & ((means < low) | (means > high))
+            if is_implausible.any() or (known.any() and not counts.any(axis=1)[file].all()):
+                raise InputError(f"{self.path}: it or a file like it has no plausible {name}.")
 
     def _time(self, rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
         """Each row's month, counted from the first of `FIRST_YEAR`, and its day of that month."""
@@ -255,7 +256,7 @@ class WeatherTable(WeatherFile):
 
     def _cells(self, rows: pa.Table) -> np.ndarray:
         if self.placed_by == "regions":
-            regions = rows["region"].combine_chunks().dictionary_encode()
+            regions = rows["region"].cast(pa.string()).combine_chunks().dictionary_encode()
             names = regions.dictionary.to_pylist()
             # A provisional number that is the same in every file.
             numbers = np.array([int.from_bytes(hashlib.sha256(name.encode()).digest()[:6]) for name in names])
@@ -288,7 +289,7 @@ def _by_climate(table: pa.Table) -> Iterator[tuple[str, pa.Table]]:
     if "climate" not in table.column_names:
         yield HISTORICAL, table
         return
-    labels = table["climate"].fill_null("")
+    labels = table["climate"].cast(pa.string()).fill_null("")
     for climate in labels.unique().to_pylist():
         yield HISTORICAL if is_historical(climate) else climate, table.filter(pc.equal(labels, climate))
 
