@@ -5,14 +5,17 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from soc_pipeline.core import unit_ids
-from soc_pipeline.core.schema import Table
+from soc_pipeline.core import unit_ids, units
+from soc_pipeline.core.schema import TEXT, Table
+
+# Parquet stores a column as a dictionary until its distinct values fill this. That makes a simulator's
+# rounded numbers less than half as large and far quicker to read, and costs other numbers little.
+_DICTIONARY_BYTES = 256_000
 
 
 def safe_name(text: str) -> str:
@@ -52,9 +55,18 @@ def write(table: Table, rows: pa.Table | pd.DataFrame, path: Path, simus: pa.Tab
     """
     data = unit_ids.for_users(_sorted(table, _conform(table, rows)), simus)
     path.parent.mkdir(parents=True, exist_ok=True)
-    # Dictionaries of floats cost more time than they save space.
-    repetitive = [field.name for field in data.schema if not pa.types.is_floating(field.type)]
-    pq.write_table(data, path, use_dictionary=repetitive, compression="snappy")
+    labels = [field.name for field in data.schema if not pa.types.is_floating(field.type)]
+    # Without Arrow's own schema, a dictionary of text is stored just as plain text is.
+    with pq.ParquetWriter(
+        path,
+        data.schema,
+        compression="snappy",
+        dictionary_pagesize_limit=_DICTIONARY_BYTES,
+        write_statistics=labels,
+        store_schema=False,
+    ) as writer:
+        writer.write_table(data)
+        writer.add_key_value_metadata(data.schema.metadata or {})
     return {
         "rows": len(data),
         "columns": data.column_names,
@@ -70,9 +82,19 @@ def _conform(table: Table, rows: pa.Table | pd.DataFrame) -> pa.Table:
     if further and not table.extra:
         raise KeyError(f"{table.name} does not declare {further}")
     declared = [column for column in table.columns if not column.optional or column.name in rows.column_names]
-    columns = {column.name: rows[column.name].cast(column.type) for column in declared}
+    columns = {column.name: _typed(rows[column.name], column.type) for column in declared}
     columns |= {name: rows[name] for name in further}
     return pa.table({name: _nan_as_null(values) for name, values in columns.items()}).combine_chunks()
+
+
+def _typed(values: pa.ChunkedArray, kind: pa.DataType) -> pa.Array | pa.ChunkedArray:
+    """Text that comes as a dictionary stays one, which is quicker. It then lists just its labels, sorted."""
+    if kind != TEXT or not pa.types.is_dictionary(values.type):
+        return values.cast(kind)
+    coded = values.combine_chunks()
+    given = coded.dictionary.cast(TEXT)
+    used = given.take(coded.indices.unique()).drop_null().unique().sort()
+    return pa.DictionaryArray.from_arrays(pc.index_in(given, used).take(coded.indices), used, safe=False)
 
 
 def _nan_as_null(values: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -86,28 +108,29 @@ def _sorted(table: Table, data: pa.Table) -> pa.Table:
     key = [name for name in table.key if name in data.column_names]  # some of its columns may be optional
     if empty := [name for name in key if data[name].null_count]:
         raise ValueError(f"{table.name} has missing values in its key {empty}")
-    if len(data) > 1 and key and not _keys_ascend(data, key):
-        data = data.sort_by([(name, "ascending") for name in key])
-        if not _keys_ascend(data, key):
-            raise ValueError(f"{table.name} has duplicates of its key {tuple(key)}")
-    return data
+    if len(data) < 2 or not key:
+        return data
+    # The codes of a sorted dictionary have the order of its labels.
+    columns = (data[name].chunk(0) for name in key)
+    keys = pa.table([getattr(column, "indices", column) for column in columns], key)
+    if _ascend(keys):
+        return data
+    order = pc.sort_indices(keys, [(name, "ascending") for name in key])
+    if not _ascend(keys.take(order)):
+        raise ValueError(f"{table.name} has duplicates of its key {tuple(key)}")
+    return data.take(order)
 
 
-def _keys_ascend(data: pa.Table, key: Sequence[str]) -> bool:
-    ascends = np.zeros(len(data) - 1, bool)
-    for name in reversed(key):
-        before, after = data[name][:-1], data[name][1:]
-        ascends = pc.less(before, after).to_numpy() | (pc.equal(before, after).to_numpy() & ascends)
-    return bool(ascends.all())
+def _ascend(keys: pa.Table) -> bool:
+    *firsts, last = keys.columns
+    ascends = pc.less(last[:-1], last[1:])
+    for column in reversed(firsts):
+        before, after = column[:-1], column[1:]
+        ascends = pc.or_(pc.less(before, after), pc.and_(pc.equal(before, after), ascends))
+    return pc.all(ascends).as_py()
 
 
 def _out_of_range(table: Table, data: pa.Table) -> list[str]:
-    names = []
-    for column in table.columns:
-        if column.range and column.name in data.column_names:
-            found = pc.min_max(data[column.name]).as_py()
-            if found["min"] is not None and (
-                found["min"] < column.range[0] or found["max"] > column.range[1]
-            ):
-                names.append(column.name)
-    return names
+    ranged = [column for column in table.columns if column.range and column.name in data.column_names]
+    filled = [column for column in ranged if data[column.name].null_count < len(data)]
+    return [column.name for column in filled if units.outside(data[column.name].to_numpy(), column).any()]

@@ -32,6 +32,8 @@ BASELINE_N = "baseline_n_kg_ha"  # a column of `simus`: the N of a baseline that
 FILE = "<file>"  # where a row came from; no group of a pattern can have this name
 MAX_REGION_ROWS = 20_000_000  # 30,000 SimUs x 16 scenarios x 41 years; a region is held in memory
 
+NamedFiles = dict[Path, dict[str, str | None]]  # each file, with the groups of its name
+
 INPUTS = {
     column.name: column
     for column in (
@@ -63,8 +65,10 @@ def check_range(values: np.ndarray, name: str, stored_unit: str | None, files: S
         raise InputError(f"{files[first]}: {name} {problem} See [epic.columns].")
 
 
-def match_names(epic: Epic, files: Sequence[Path], findings: Findings) -> dict[Path, dict[str, str | None]]:
+def match_names(epic: Epic, files: Sequence[Path], findings: Findings) -> NamedFiles:
     """The files that match `name_pattern`, each with the text of its groups."""
+    if not files:  # a table's path always matches something, but only some kinds of native file are kept
+        raise InputError(f"epic.path '{epic.path}' matches no .ACM, .ACY or .ANN file. Correct the path.")
     if epic.name_pattern is None:
         ours = {fold(epic.stated(name).name or name): name for name in INPUTS}
         return {path: _partition(ours, path) for path in files}

@@ -1,9 +1,10 @@
 """Streams EPIC's output into one file per region, and accounts for every row that does not arrive."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -29,12 +30,13 @@ from soc_pipeline.sources.epic.columns import (
     SOC0,
     STRAW,
     match_names,
+    name_columns,
 )
 from soc_pipeline.sources.epic.findings import Findings, Topic
 from soc_pipeline.sources.epic.native import native_batches
 from soc_pipeline.sources.epic.settings import HypercubeSettings
 from soc_pipeline.sources.epic.split import RegionBuffer
-from soc_pipeline.sources.epic.tabular import simu_id_batches, split_by_variable, table_batches
+from soc_pipeline.sources.epic.tabular import split_by_variable, table_batches
 from soc_pipeline.sources.geo.codes import check_codes, countries_of
 
 MAX_LABELS = 1000  # scenarios, crops or climates
@@ -95,8 +97,8 @@ class _Ingestion:
         self.findings, self.problems = Findings(), Problems()
         epic = self.epic
         self.weights = systems.read_weights(inputs.weight_files, epic.weights) if epic.weights else None
-        self.named = {} if epic.format == "native" else match_names(epic, self.files, self.findings)
-        self.held = split_by_variable(epic, self.named) if self.named else {}
+        self.named = match_names(epic, self.files, self.findings)
+        self.held = split_by_variable(epic, self.named) if epic.format == "table" else {}
         simus = self._own_simus() if inputs.simus is None else inputs.simus
         self.has_regions = simus["region"].notna().any()
         is_kept = simus["region"].notna() & ~simus["region"].isin(settings.exclude_regions)
@@ -117,11 +119,15 @@ class _Ingestion:
     def _own_simus(self) -> pd.DataFrame:
         """Without `[simus]`, the files' own `region` places the SimUs."""
         pairs = pd.DataFrame({"simu_id": np.array([], int), "region": pd.Series(dtype="str")})
-        for batch in self._batches(Findings(), set()):
-            if "region" not in batch.column_names:
-                break
-            distinct = batch.group_by(["simu_id", "region"], use_threads=False).aggregate([])
-            pairs = pd.concat([pairs, distinct.to_pandas()]).dropna().drop_duplicates()
+        if self.epic.format == "native":
+            batches: Iterable[pa.Table] = [
+                pa.table(name_columns(self.epic, list(self.named), list(self.named.values())))
+            ]
+        else:
+            batches = self._first_look("simu_id", "region", "year")
+        for batch in takewhile(lambda batch: "region" in batch.column_names, batches):
+            distinct = batch.select(["simu_id", "region"]).to_pandas().drop_duplicates()
+            pairs = pd.concat([pairs, distinct.astype({"region": "str"})]).dropna().drop_duplicates()
         if len(torn := pairs[pairs["simu_id"].duplicated()]):
             raise InputError(
                 f"{self.files[0]}: SimU {torn['simu_id'].iloc[0]} has several regions. Give it one, or add "
@@ -132,18 +138,20 @@ class _Ingestion:
         baselines = [at_place(self.settings.baseline, *place) for place in places]
         return pairs.assign(baseline=pd.array(baselines, "str"))
 
-    def _batches(self, findings: Findings, skipped_simus: set[int]) -> Iterator[pa.Table]:
+    def _first_look(self, *names: str) -> Iterator[pa.Table]:
+        return table_batches(self.epic, self.named, self.held, (), 1, {}, only=names)
+
+    def _batches(self) -> Iterator[pa.Table]:
+        skipped, writer = set(self.excluded), self.writer
         if self.epic.format == "native":
-            return native_batches(self.epic, self.files, findings, skipped_simus, self.writer.headers)
-        return table_batches(
-            self.epic, self.named, self.held, skipped_simus, self.writer.threads, self.writer.headers
-        )
+            return native_batches(self.epic, self.named, self.findings, skipped, writer.headers)
+        return table_batches(self.epic, self.named, self.held, skipped, writer.threads, writer.headers)
 
     def run(self, notes: Notes) -> pd.DataFrame | None:
-        batches, to_come = self._batches(self.findings, set(self.excluded)), self._rows_by_region()
+        to_come = self._rows_by_region()
         buffer = RegionBuffer(self.writer.scratch)
         with ThreadPoolExecutor(self.writer.threads) as pool:
-            for batch in filter(len, batches):
+            for batch in filter(len, self._batches()):
                 batch = _with_scenario(batch)
                 numbers = self._place(batch["simu_id"].to_numpy())
                 if to_come is not None:
@@ -168,13 +176,16 @@ class _Ingestion:
 
     def _rows_by_region(self) -> np.ndarray | None:
         """How many rows each region has, if that is cheap to know: it can then be written early."""
-        if not self.named or (ids := simu_id_batches(self.epic, self.named)) is None:
+        if any(
+            path.suffix.lower() != ".parquet" or "simu_id" in groups for path, groups in self.named.items()
+        ):
             return None
-        return sum((self._count(self._numbers(i)) for i in ids), self._count(self.numbers[:0]))
+        numbers = (self._numbers(batch["simu_id"].to_numpy()) for batch in self._first_look("simu_id"))
+        return np.sum([self._count(each) for each in numbers], axis=0)
 
     def _numbers(self, simu_ids: np.ndarray) -> np.ndarray:
         """The number of each SimU's region, or -1."""
-        return self.numbers[self.placed.index.get_indexer(simu_ids)]
+        return keys.once_per_stretch(lambda ids: self.numbers[self.placed.index.get_indexer(ids)], simu_ids)
 
     def _count(self, numbers: np.ndarray) -> np.ndarray:
         return np.bincount(numbers + 1, minlength=len(self.regions) + 1)[1:]
@@ -193,7 +204,7 @@ class _Ingestion:
         """Whether the study wants each row."""
         chosen: dict[str, tuple[str | None, ...]] = {**self.epic.select.chosen()}
         for name in {"scenario", "climate", "crop", *chosen} & set(batch.column_names):
-            self.seen[name].update(batch[name].chunk(0).dictionary.drop_null().to_pylist())
+            self.seen[name].update(batch[name].unique().drop_null().to_pylist())
         if self.epic.climate is not None:
             history = (label for label in self.seen["climate"] if is_history(label, self.epic))
             chosen["climate"] = (self.epic.climate, *history, None)
@@ -256,7 +267,7 @@ class _Ingestion:
             harvests = found.harvests.reindex(columns=[*keys.run_key(rows), "year", "crop", GRAIN, STRAW])
             self.writer.write(HARVESTS, harvests.assign(region=region), region)
 
-        starts = np.flatnonzero(keys.first_rows(rows, ["simu_id"]))
+        starts, _ = keys.stretches(rows, ["simu_id"])
         largest = {
             name: np.fmax.reduceat(rows[name].to_numpy(), starts) for name in checks.HARVESTED if name in rows
         }
@@ -300,7 +311,9 @@ class _Ingestion:
 def _with_scenario(batch: pa.Table) -> pa.Table:
     """The batch with a scenario for each row, and its text as dictionaries, which are small and quick."""
     if "scenario" not in batch.column_names:
-        parts = [batch[name] for name in ("fertilisation", "tillage") if name in batch.column_names]
+        parts = [
+            batch[name].cast(TEXT) for name in ("fertilisation", "tillage") if name in batch.column_names
+        ]
         batch = batch.append_column("scenario", pc.binary_join_element_wise(*parts, "_"))
     if batch["scenario"].null_count:
         row = batch.filter(batch["scenario"].is_null()).slice(0, 1).to_pylist()[0]
@@ -308,7 +321,6 @@ def _with_scenario(batch: pa.Table) -> pa.Table:
             f"{row[FILE]}: SimU {row['simu_id']}, year {row['year']} lacks its scenario, fertilisation or "
             "tillage label. Fill it in."
         )
-    batch = batch.combine_chunks()
     return pa.table(
         {
             name: column.dictionary_encode() if column.type == TEXT else column
@@ -323,6 +335,10 @@ def _hypercube(rows: pd.DataFrame, region: str) -> pa.Table:
     rows = rows.rename(columns={SOC0: "soc0_epic_t_c_ha"})
     always = {*HYPERCUBE.arrow.names, "crop", "soc0_epic_t_c_ha"}
     names = [name for name in HYPERCUBE.names if name in always or name in rows]
-    columns = {name: pa.array(rows[name]) if name in rows else pa.nulls(len(rows)) for name in names}
+    columns = {
+        name: pa.array(rows[name], from_pandas=False) if name in rows else pa.nulls(len(rows))
+        for name in names
+    }
     columns |= {name: pa.array(rows[name]).cast(TEXT) for name in further}
-    return pa.table({**columns, "region": pa.repeat(region, len(rows))})
+    columns["region"] = pa.DictionaryArray.from_arrays(np.zeros(len(rows), np.int8), [region])
+    return pa.table(columns)

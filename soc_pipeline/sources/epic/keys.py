@@ -3,6 +3,8 @@
 Rows are a data frame whose labels are categoricals. They are in key order: by run, and then by year.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 
@@ -16,11 +18,29 @@ def run_key(rows: pd.DataFrame) -> list[str]:
 
 def first_rows(rows: pd.DataFrame, key: list[str]) -> np.ndarray:
     """Whether each row is the first of its run."""
-    starts = np.arange(len(rows)) == 0
+    starts = np.zeros(len(rows), bool)
+    starts[:1] = True
     for name in key:
-        values = rows[name].cat.codes.to_numpy() if rows[name].dtype == "category" else rows[name].to_numpy()
+        values = codes(rows, name) if rows[name].dtype == "category" else rows[name].to_numpy()
         starts[1:] |= values[1:] != values[:-1]
     return starts
+
+
+def stretches(rows: pd.DataFrame, key: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The position of the first row, and the number of rows, of each stretch that shares the key."""
+    starts = np.flatnonzero(first_rows(rows, key))
+    return starts, np.diff(starts, append=len(rows))
+
+
+def once_per_stretch(function: Callable[[np.ndarray], np.ndarray], values: np.ndarray) -> np.ndarray:
+    """`function(values)`, but with one look-up for equal values in a row, as a SimU's ids mostly are."""
+    starts, lengths = stretches(pd.DataFrame({"value": values}, copy=False), ["value"])
+    return np.repeat(function(values[starts]), lengths)
+
+
+def codes(rows: pd.DataFrame, name: str) -> np.ndarray:
+    """Each row's label as its place among the sorted labels; -1 if it has none."""
+    return rows[name].array.codes
 
 
 def describe_run(row: pd.Series) -> str:
@@ -43,19 +63,30 @@ def follow_scenario(rows: pd.DataFrame) -> np.ndarray:
 
 def are_baseline(rows: pd.DataFrame, baselines: pd.Series) -> np.ndarray:
     """Whether each row's scenario is its SimU's baseline. `baselines` is indexed by SimU."""
-    codes = np.append(rows["scenario"].cat.categories.get_indexer(baselines), -1)
-    starts = np.flatnonzero(first_rows(rows, ["simu_id"]))  # one look-up for each stretch of a SimU's rows
-    wanted = codes[baselines.index.get_indexer(rows["simu_id"].iloc[starts])]
-    return rows["scenario"].cat.codes.to_numpy() == np.repeat(wanted, np.diff(starts, append=len(rows)))
+    wanted = np.append(rows["scenario"].cat.categories.get_indexer(baselines), -1)
+    starts, lengths = stretches(rows, ["simu_id", "scenario"])
+    simus = baselines.index.get_indexer(rows["simu_id"].to_numpy()[starts])
+    return np.repeat(codes(rows, "scenario")[starts] == wanted[simus], lengths)
 
 
 def baseline_positions(rows: pd.DataFrame, baselines: pd.Series) -> np.ndarray:
     """For each row, the position of the baseline's row of the same SimU, climate and year; -1 if none."""
-    simu = first_rows(rows, ["simu_id"]).cumsum() - 1
-    climate = rows["climate"].cat.codes.to_numpy() if "climate" in rows else np.zeros(1, int)
-    year = (rows["year"] - rows["year"].min()).to_numpy()
-    place = (simu * (int(climate.max()) + 1) + climate) * (year.max() + 1) + year
-    positions = np.full(place.max() + 1, -1)
+    starts, lengths = stretches(rows, run_key(rows))
+    group = pd.factorize(rows["simu_id"].to_numpy()[starts])[0]
+    if "climate" in rows:
+        group = group * len(rows["climate"].cat.categories) + codes(rows, "climate")[starts]
+    # Each SimU and climate gets a block of places, with one place for each year.
+    year = rows["year"].to_numpy()
+    first_year, n_years = year.min(), np.ptp(year) + 1
+    place = np.repeat(group * n_years - first_year, lengths) + year
+    positions = np.full((group.max() + 1) * n_years, -1)
     own = np.flatnonzero(are_baseline(rows, baselines))
     positions[place[own]] = own
     return positions[place]
+
+
+def at_baseline(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """The values at these `baseline_positions`, with NaN where there is no baseline."""
+    found = values.take(positions)
+    found[positions < 0] = np.nan
+    return found

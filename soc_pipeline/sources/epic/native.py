@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -69,15 +69,13 @@ class _RunFiles:
 
 def native_batches(
     epic: Epic,
-    files: Sequence[Path],
+    files: columns.NamedFiles,
     findings: Findings,
     skipped_simus: Collection[int],
     headers: dict[str, str],
 ) -> Iterator[pa.Table]:
     """Rows of whole runs, under the names and in the units of `columns.INPUTS`."""
-    if not files:
-        raise InputError(f"epic.path '{epic.path}' matches no .ACM, .ACY or .ANN file. Correct the path.")
-    runs = _runs(epic, files, findings)
+    runs = _runs(files)
     paths = [next(iter(run.files.values())) for run in runs]
     labels = pa.table(columns.name_columns(epic, paths, [run.groups for run in runs]))
     if unknown := set(epic.columns) - set(_SOURCES) - set(labels.column_names):
@@ -117,9 +115,9 @@ def native_batches(
         )
 
 
-def _runs(epic: Epic, files: Sequence[Path], findings: Findings) -> list[_RunFiles]:
+def _runs(files: columns.NamedFiles) -> list[_RunFiles]:
     runs: dict[tuple, _RunFiles] = {}
-    for path, groups in columns.match_names(epic, files, findings).items():
+    for path, groups in files.items():
         run = runs.setdefault(tuple(groups.values()), _RunFiles(groups))
         if (other := run.files.setdefault(path.suffix.upper(), path)) != path:
             raise InputError(
@@ -149,11 +147,7 @@ def _batch(epic: Epic, values: dict[str, list], labels: pa.Table, paths: list[Pa
 
 
 def _read_run(
-    epic: Epic,
-    run: _RunFiles,
-    sources: _Sources,
-    simu_id: int,
-    findings: Findings,
+    epic: Epic, run: _RunFiles, sources: _Sources, simu_id: int, findings: Findings
 ) -> dict[str, list]:
     """The run's columns, with a value for each year that has a stock; empty if there is none."""
     files = {kind: read_annual(path) for kind, path in run.files.items() if kind != ".ACN"}

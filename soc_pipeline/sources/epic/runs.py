@@ -15,6 +15,7 @@ from soc_pipeline.sources.epic.keys import describe_run, first_rows, run_key
 from soc_pipeline.sources.epic.settings import Epic
 
 _LEAP = 4  # times, from one row of a run to the next; real stocks move by a few per cent a year
+_MANY_ROWS = 1_000_000  # in a region, from which memory matters more than the time to free it
 
 _NO_SOC = Topic("warning", "{count} EPIC rows of {simus} have no soil carbon.")
 _NOT_GIVEN = Topic(
@@ -57,7 +58,8 @@ def assemble(table: pa.Table, join_on: list[str], context: RunContext) -> Assemb
     for name in rows.select_dtypes("category"):
         rows[name] = rows[name].cat.reorder_categories(sorted(rows[name].cat.categories))
     rows, repeats = _in_key_order(_joined(rows, join_on) if join_on else rows)
-    pa.default_memory_pool().release_unused()  # NumPy cannot reuse what Arrow's allocator keeps
+    if len(rows) > _MANY_ROWS:
+        pa.default_memory_pool().release_unused()  # NumPy cannot reuse what Arrow's allocator keeps
     timing.refuse_stray_years(rows)
     rows = timing.complete_periods(scenarios.complete_labels(rows, epic))
 
@@ -110,7 +112,7 @@ def assemble(table: pa.Table, join_on: list[str], context: RunContext) -> Assemb
 def _whole_runs(rows: pd.DataFrame, context: RunContext) -> tuple[pd.DataFrame, list[str]]:
     """The wanted cropping systems' runs in order, each with all its years; and the climates' names."""
     epic, findings, baselines = context.epic, context.findings, context.simus["baseline"]
-    rows = systems.label(rows)
+    rows = systems.with_labels(rows)
     if crops := epic.select.chosen().get("crop"):
         rows = systems.select_crops(rows, crops, findings)
     if has_systems(context.simus):
@@ -149,9 +151,9 @@ def _joined(rows: pd.DataFrame, key: list[str]) -> pd.DataFrame:
 
 def _in_key_order(rows: pd.DataFrame) -> tuple[pd.DataFrame, bool]:
     """The rows sorted, and whether any key repeats. One integer sorts several times faster than three."""
-    simus = pd.factorize(rows["simu_id"], sort=True)[0]
-    scenario = rows["scenario"].cat
-    key = (simus * len(scenario.categories) + scenario.codes.to_numpy()) * 10_000 + rows["year"].to_numpy()
+    simus = keys.once_per_stretch(lambda ids: pd.factorize(ids, sort=True)[0], rows["simu_id"].to_numpy())
+    runs = simus * len(rows["scenario"].cat.categories) + keys.codes(rows, "scenario")
+    key = runs * 10_000 + rows["year"].to_numpy()
     if (key[1:] < key[:-1]).any():
         order = np.argsort(key)
         rows, key = rows.take(order).reset_index(drop=True), key[order]
@@ -213,24 +215,24 @@ def _refuse_leaps(rows: pd.DataFrame, run: list[str]) -> None:
 
 def _check_runs(rows: pd.DataFrame, has_climates: bool, context: RunContext) -> None:
     """Compare each run with its baseline, and note what the runs lack."""
-    findings, starts = context.findings, np.flatnonzero(first_rows(rows, run_key(rows)))
+    findings = context.findings
+    starts, n_years = keys.stretches(rows, run_key(rows))
     of_baseline = keys.baseline_positions(rows, context.simus["baseline"])
     if "crop" in rows:
         systems.compare_crops(rows, starts, of_baseline, context.epic.accept_other_rotation, findings)
     timing.refuse_undeclared(rows, starts, of_baseline, context.epic)
     missing = rows[SOC].isna()
-    findings.add(_NO_SOC, missing.sum(), rows["simu_id"][missing])
+    findings.add(_NO_SOC, missing.sum(), rows["simu_id"].to_numpy()[missing])
     absent = [name for name in (GRAIN, STRAW) if name not in rows or rows[name].isna().all()]
     findings.add(_NOT_GIVEN, len(absent), rows["simu_id"].iloc[starts], absent)
-    runs = rows[["simu_id", "scenario"]].iloc[starts].assign(n_years=np.diff(starts, append=len(rows)))
+    runs = rows[["simu_id", "scenario"]].iloc[starts].assign(n_years=n_years)
     _refuse_lone_labels(rows, runs)
     # Each cropping system has its own scenarios, and not each of those is run into the future.
-    runs["system"] = runs["simu_id"].map(context.simus["system"]) if has_systems(context.simus) else ""
+    runs["system"] = runs["simu_id"].map(context.simus["system"]) if has_systems(context.simus) else 0
     alike = runs.groupby(["system", "scenario"])
-    is_partial = alike["simu_id"].transform("nunique") < runs.groupby("system")["simu_id"].transform(
-        "nunique"
-    )
-    findings.add(_INCOMPLETE, is_partial.sum(), names=runs["scenario"][is_partial].unique())
+    n_simus = alike["simu_id"].nunique()
+    partial = n_simus.index[n_simus.lt(runs.groupby("system")["simu_id"].nunique(), level="system")]
+    findings.add(_INCOMPLETE, len(partial), names=partial.unique("scenario"))
     short = runs[runs["n_years"] < np.count_nonzero(np.bincount(rows["year"]))]
     if has_climates:
         by_design = short["n_years"] == alike["n_years"].transform("max")[short.index]

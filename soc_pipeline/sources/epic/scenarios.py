@@ -87,7 +87,7 @@ def infer_organic_nitrogen(rows: pd.DataFrame, baselines: pd.Series, findings: F
         return rows
     of_baseline = keys.baseline_positions(rows, baselines)
     extra_n_kg_ha, extra_t_c_ha = (
-        (rows[name] - np.append(rows[name], np.nan)[of_baseline]).clip(lower=0)
+        (rows[name] - keys.at_baseline(rows[name].to_numpy(), of_baseline)).clip(lower=0)
         for name in (NITROGEN, AMENDMENT_C)
     )
     amended = rows["scenario"][rows[AMENDMENT_C] > 0].unique()
@@ -109,21 +109,10 @@ def _look_up(labels: pd.Series, numbers: dict[str, float]) -> pd.Series:
 
 def describe(rows: pd.DataFrame, epic: Epic, findings: Findings) -> pd.DataFrame:
     """The `scenarios` table of one region, from its rows in key order."""
-    grouped = rows.groupby("scenario")
-    retained = grouped[RETAINED]
-    followed = rows[keys.follow_scenario(rows)].groupby("scenario") if START in rows else grouped
-    n_simus = rows["scenario"][keys.first_rows(rows, ["simu_id", "scenario"])].value_counts()
-    described = pd.DataFrame(
-        {
-            **{name: followed[name].mean() for name in (NITROGEN, ORGANIC_N, AMENDMENT_C) if name in rows},
-            # A mean of equal values may miss them by a rounding error.
-            RETAINED: retained.mean().clip(retained.min(), retained.max()),
-            "n_simus": n_simus[n_simus > 0],
-            "first_year": grouped["year"].min(),
-            "last_year": grouped["year"].max(),
-        }
-    )
-    labels = {name: grouped[name].unique() for name in ("practice", "tillage") if name in rows}
+    described = _figures(rows)
+    labels = {
+        name: rows.groupby("scenario")[name].unique() for name in ("practice", "tillage") if name in rows
+    }
     practices = []
     for scenario, nitrogen, share in described[[NITROGEN, RETAINED]].itertuples():
         found = {name: set(by_scenario[scenario].dropna()) for name, by_scenario in labels.items()}
@@ -139,9 +128,37 @@ def describe(rows: pd.DataFrame, epic: Epic, findings: Findings) -> pd.DataFrame
             raise InputError(f"{file}: scenario {scenario} {problem} in [epic.scenarios].")
         findings.add(_OWN_TERMS, np.isnan(share), names=[scenario])
         practices.append(next(iter(choices), None) or (scenario if np.isnan(share) else None))
-    return (
-        described.assign(practice=practices).rename_axis("scenario").reset_index().astype({"scenario": str})
-    )
+    return described.assign(practice=practices).reset_index()
+
+
+def _figures(rows: pd.DataFrame) -> pd.DataFrame:
+    """By scenario: its SimUs, years and mean retention, and its mean flows in the years that follow it."""
+    starts, _ = keys.stretches(rows, ["simu_id", "scenario"])
+    scenario = keys.codes(rows, "scenario")[starts]
+    order = np.argsort(scenario, kind="stable")
+    used, firsts, n_simus = np.unique(scenario[order], return_index=True, return_counts=True)
+
+    def by_scenario(combine: np.ufunc, values: np.ndarray) -> np.ndarray:
+        """Each SimU's rows are combined first, which is several times quicker than grouping the rows."""
+        return combine.reduceat(combine.reduceat(values, starts)[order], firsts)
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        known = ~np.isnan(values)
+        with np.errstate(invalid="ignore"):
+            means = by_scenario(np.add, np.where(known, values, 0)) / by_scenario(np.add, known)
+        # A mean of equal values may miss them by a rounding error.
+        return means.clip(by_scenario(np.fmin, values), by_scenario(np.fmax, values))
+
+    following, year = keys.follow_scenario(rows), rows["year"].to_numpy()
+    flows = [name for name in (NITROGEN, ORGANIC_N, AMENDMENT_C) if name in rows]
+    figures = {
+        **{name: mean(np.where(following, rows[name], np.nan)) for name in flows},
+        RETAINED: mean(rows[RETAINED].to_numpy()),
+        "n_simus": n_simus,
+        "first_year": by_scenario(np.minimum, year),
+        "last_year": by_scenario(np.maximum, year),
+    }
+    return pd.DataFrame(figures, rows["scenario"].cat.categories[used].rename("scenario"))
 
 
 def _practices(scenario: str, labels: dict[str, set[str]], epic: Epic) -> set[str | None]:

@@ -1,6 +1,7 @@
 """Gathers rows that arrive in any order by region, in bounded memory."""
 
 from collections import Counter, defaultdict
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import pyarrow as pa
 
 BUFFER_BYTES = 250_000_000
 DEAL_ROWS = 1_000_000  # dealing out fewer at a time leaves many tiny pieces if rows are shuffled
+_FEW_STRETCHES = 4  # a batch with no more stretches of one region's rows is sliced, which copies nothing
 
 
 class RegionBuffer:
@@ -24,6 +26,11 @@ class RegionBuffer:
     def add(self, batch: pa.Table, regions: np.ndarray) -> None:
         """`regions` has a number for each row; rows with -1 are dropped."""
         self.rows += Counter(dict(enumerate(np.bincount(regions + 1)[1:].tolist())))
+        edges = np.flatnonzero(regions[1:] != regions[:-1]) + 1
+        if len(edges) < _FEW_STRETCHES:
+            for start, end in pairwise([0, *edges, len(batch)]):
+                self._hold(int(regions[start]), batch[start:end])
+            return
         self._waiting.append((batch, regions))
         if sum(len(batch) for batch, _ in self._waiting) >= DEAL_ROWS:
             self._deal()
@@ -35,12 +42,14 @@ class RegionBuffer:
         order = np.argsort(regions, kind="stable")
         counts = np.bincount(regions + 1)
         ends = counts.cumsum()
-        row_bytes = rows.nbytes / len(rows)
         for region in np.flatnonzero(counts[1:]).tolist():
-            # A copy, since a slice would keep all the rows in memory.
-            piece = rows.take(order[ends[region] : ends[region + 1]])
-            self._held[region].append(piece)
-            self._bytes[region] += int(row_bytes * len(piece))
+            self._hold(region, rows.take(order[ends[region] : ends[region + 1]]))
+
+    def _hold(self, region: int, piece: pa.Table) -> None:
+        if region < 0:
+            return
+        self._held[region].append(piece)
+        self._bytes[region] += piece.get_total_buffer_size()  # a slice keeps its whole batch in memory
         while self._bytes.total() > BUFFER_BYTES:
             self._spill(self._bytes.most_common(1)[0][0])
 

@@ -17,7 +17,7 @@ from soc_pipeline.core.schema import FLOAT, Column
 from soc_pipeline.core.unit_ids import PARENT_SIMU_ID, SYSTEM_LABELS
 from soc_pipeline.sources.epic.columns import FILE, GRAIN, INPUTS, STRAW
 from soc_pipeline.sources.epic.findings import Findings, Topic
-from soc_pipeline.sources.epic.keys import run_key
+from soc_pipeline.sources.epic.keys import codes, run_key
 from soc_pipeline.sources.epic.settings import Epic
 from soc_pipeline.sources.epic.tabular import ALIASES
 from soc_pipeline.sources.readers.settings import TableSource, as_toml
@@ -88,7 +88,7 @@ def read_weights(files: Sequence[Path], source: TableSource) -> pd.DataFrame:
     return table.rename(columns={"crop": MONOCULTURE, "area_ha": _WEIGHT})
 
 
-def label(rows: pd.DataFrame) -> pd.DataFrame:
+def with_labels(rows: pd.DataFrame) -> pd.DataFrame:
     """Add the columns of `SYSTEM`. Crops that share years are parallel runs, not a rotation."""
     for name in ("rotation", "irrigation", "climate", "crop"):
         labels = rows[name] if name in rows else pd.Series(pd.Categorical([None] * len(rows)), rows.index)
@@ -102,8 +102,8 @@ def label(rows: pd.DataFrame) -> pd.DataFrame:
     only = in_run.transform("max")
     # Judged over all scenarios, since a rotation that was cut short may show one crop alone.
     rotates = ((only > in_run.transform("min")) & ~parallel).groupby(field).transform("any")
-    codes = crops.where(parallel, only.mask(rotates)).fillna(0).astype(int)
-    rows[MONOCULTURE] = pd.Categorical.from_codes(codes, dtype=rows["crop"].dtype)
+    monoculture = crops.where(parallel, only.mask(rotates)).fillna(0).astype(int)
+    rows[MONOCULTURE] = pd.Categorical.from_codes(monoculture, dtype=rows["crop"].dtype)
     return rows
 
 
@@ -206,7 +206,7 @@ def compare_crops(
 
     `starts` are the positions of the runs' first rows, and `baseline` that of each row's baseline row.
     """
-    own, names = rows["crop"].cat.codes.to_numpy(), rows["crop"].cat.categories
+    own, names = codes(rows, "crop"), rows["crop"].cat.categories
     theirs = np.append(own, -1)[baseline]
     both = (own >= 0) & (theirs >= 0)
     if not (both & (own != theirs)).any():

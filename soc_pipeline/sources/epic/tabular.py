@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from soc_pipeline.core.errors import InputError, some
+from soc_pipeline.core.schema import TEXT
 from soc_pipeline.sources.epic import columns
 from soc_pipeline.sources.epic.columns import (
     CHANGE,
@@ -21,10 +22,12 @@ from soc_pipeline.sources.epic.columns import (
     SOC,
     SOC0,
     STRAW,
+    NamedFiles,
 )
 from soc_pipeline.sources.epic.settings import Epic
 from soc_pipeline.sources.geo.codes import printable
-from soc_pipeline.sources.readers.table import Request, header, places, read_batches
+from soc_pipeline.sources.readers.request import Request, places
+from soc_pipeline.sources.readers.table import header, read_batches
 
 ALIASES = {
     "simu_id": ("SimUID",),
@@ -48,10 +51,9 @@ ALIASES = {
     "irrigation": ("IRR",),
     "climate": ("WTH",),
 }
-Named = Mapping[Path, dict[str, str | None]]  # each file, with the groups of its name
 
 
-def split_by_variable(epic: Epic, files: Named) -> dict[Path, set[str]]:
+def split_by_variable(epic: Epic, files: NamedFiles) -> dict[Path, set[str]]:
     """The columns of each file, if the files share out a run's quantities; otherwise empty."""
     if len(files) == 1:
         return {}
@@ -68,25 +70,27 @@ def split_by_variable(epic: Epic, files: Named) -> dict[Path, set[str]]:
 
 def table_batches(
     epic: Epic,
-    files: Named,
+    files: NamedFiles,
     held: Mapping[Path, set[str]],
     skipped_simus: Collection[int],
     threads: int,
     headers: dict[str, str],
+    only: Collection[str] = (),
 ) -> Iterator[pa.Table]:
     """Pieces of the tables, under the names and in the units of `columns.INPUTS`.
 
     `held` comes from `split_by_variable`. `headers` is filled with the files' names for our columns.
+    A first look at the files may ask for `only` some columns.
     """
-    anywhere = set().union(*held.values())
+    anywhere, unread = set().union(*held.values()), set(INPUTS) - set(only or INPUTS)
     # Files that are alike are read together, since many small ones are then parsed as one.
     for (groups, own), alike in groupby(files, lambda path: (set(files[path]), held.get(path, set()))):
         paths = list(alike)
         of_file = columns.name_columns(epic, paths, [files[path] for path in paths])
         of_file[FILE] = pa.array(map(printable, paths))
         elsewhere = anywhere - own - {"simu_id", "scenario", "year"}
-        source = epic.only(set(epic.columns) - groups - elsewhere)
-        wanted = {name: column for name, column in INPUTS.items() if name not in groups}
+        source = epic.only(set(epic.columns) - groups - elsewhere - unread)
+        wanted = {name: column for name, column in INPUTS.items() if name not in groups | unread}
         if skipped_simus:  # whose impossible values must not refuse the rest
             wanted = {name: replace(column, range=None) for name, column in wanted.items()}
         for batch in read_batches(
@@ -103,14 +107,13 @@ def table_batches(
             file_column=FILE,
         ):
             numbers, batch = batch[FILE].to_numpy(), batch.drop_columns(FILE)
-            first, count = numbers.min(), np.ptp(numbers) + 1
+            first, last = numbers[0], numbers[-1]
             for name, values in of_file.items():
-                values = values.slice(first, count)
-                is_plain = name in INPUTS or not pa.types.is_string(values.type)
-                batch = batch.append_column(
-                    name, (values if is_plain else values.dictionary_encode()).take(numbers - first)
-                )
-            _require_stock_and_scenario(epic, paths[first], batch, elsewhere & QUANTITIES)
+                values = values[first : last + 1]
+                coded = values.dictionary_encode() if values.type == TEXT else values
+                batch = batch.append_column(name, coded.take(numbers - first))
+            if not only:
+                _require_stock_and_scenario(epic, paths[first], batch, elsewhere & QUANTITIES)
             yield _checked_without(skipped_simus, epic, batch) if skipped_simus else batch
 
 
@@ -122,17 +125,6 @@ def _checked_without(simu_ids: Collection[int], epic: Epic, batch: pa.Table) -> 
             values = batch[name].to_numpy().astype(float)
             columns.check_range(values, name, epic.stated(name).unit, batch[FILE])
     return batch
-
-
-def simu_id_batches(epic: Epic, files: Named) -> Iterator[np.ndarray] | None:
-    """Each row's SimU, if that column can be read alone at little cost."""
-    if any(path.suffix.lower() != ".parquet" or "simu_id" in groups for path, groups in files.items()):
-        return None
-    source = epic.only({"simu_id"})
-    batches = read_batches(
-        list(files), [INPUTS["simu_id"]], source, section="epic", filled=["simu_id"], aliases=ALIASES
-    )
-    return (batch["simu_id"].to_numpy() for batch in batches)
 
 
 def _require_stock_and_scenario(epic: Epic, path: Path, batch: pa.Table, elsewhere: set[str]) -> None:

@@ -116,6 +116,8 @@ def refuse_undeclared(rows: pd.DataFrame, starts: np.ndarray, baseline: np.ndarr
         (START, _late_starts(rows, starts, baseline), "repeats the baseline's stock before"),
         (END, _early_ends(rows, starts, baseline), "repeats the baseline's N, amendment and straw after"),
     ):
+        if np.isnan(years).all():
+            continue
         found = rows[["simu_id", "scenario", FILE]].iloc[starts].assign(year=years)[constant]
         shares = found["year"].notna().groupby(found["scenario"]).mean()
         for scenario in shares.index[shares > _TIMED_SHARE]:
@@ -135,7 +137,7 @@ def refuse_undeclared(rows: pd.DataFrame, starts: np.ndarray, baseline: np.ndarr
 def _late_starts(rows: pd.DataFrame, starts: np.ndarray, baseline: np.ndarray) -> np.ndarray:
     """For each run, the year in which it abruptly leaves the baseline's stock after years on it, or NaN."""
     stock, year = rows[SOC].to_numpy(), rows["year"].to_numpy()
-    effect = np.abs(stock - np.append(stock, np.nan)[baseline])
+    effect = np.abs(stock - keys.at_baseline(stock, baseline))
     ends = np.append(starts[1:], len(rows))
     onset = np.minimum.reduceat(
         np.where(effect > _SAME_STOCK_T_C_HA, np.arange(len(rows)), len(rows)), starts
@@ -149,17 +151,17 @@ def _late_starts(rows: pd.DataFrame, starts: np.ndarray, baseline: np.ndarray) -
         # The last two years before the onset may already hold the start of a slow effect.
         if len(before) >= _LEAST_YEARS and np.nanmax(after) >= max(clear, _ONSET_FACTOR * before[:-2].max()):
             found[run] = year[onset[run]]
-    other_n = _differs(rows[NITROGEN].to_numpy(), baseline)[starts]
-    late = pd.Series(~np.isnan(found)).groupby(rows["scenario"].cat.codes.to_numpy()[starts])
+    n_kg_ha = rows[NITROGEN].to_numpy()
+    other_n = _differ(n_kg_ha[starts], keys.at_baseline(n_kg_ha, baseline[starts]))
+    late = pd.Series(~np.isnan(found)).groupby(keys.codes(rows, "scenario")[starts])
     is_plain = late.transform("mean") > _TIMED_SHARE_WITH_OTHER_N
     is_plain &= late.transform("sum") >= _LEAST_RUNS_WITH_OTHER_N
     return np.where(other_n & ~is_plain, np.nan, found)
 
 
-def _differs(flow: np.ndarray, baseline: np.ndarray) -> np.ndarray:
-    """Whether each row's flow is known to differ from that of its baseline row."""
-    theirs = np.append(flow, np.nan)[baseline]
-    return np.abs(flow - theirs) > _SAME_FLOW_SHARE * np.maximum(flow, theirs)
+def _differ(flow: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Whether two flows are both known, and differ."""
+    return np.abs(flow - other) > _SAME_FLOW_SHARE * np.maximum(flow, other)
 
 
 def _early_ends(rows: pd.DataFrame, starts: np.ndarray, baseline: np.ndarray) -> np.ndarray:
@@ -167,7 +169,7 @@ def _early_ends(rows: pd.DataFrame, starts: np.ndarray, baseline: np.ndarray) ->
     flows = [rows[name].to_numpy() for name in (NITROGEN, AMENDMENT_C) if name in rows]
     if GRAIN in rows and STRAW in rows:
         flows.append((rows[STRAW] / rows[GRAIN].where(rows[GRAIN] > 0)).to_numpy())
-    differs = np.any([_differs(flow, baseline) for flow in flows], axis=0)
+    differs = np.any([_differ(flow, keys.at_baseline(flow, baseline)) for flow in flows], axis=0)
     known = (baseline >= 0) & np.any([~np.isnan(flow) for flow in flows], axis=0)
     last = np.maximum.reduceat(np.where(differs, np.arange(len(rows)), 0), starts)
     n_differing = np.add.reduceat(differs, starts, dtype=int)
