@@ -28,7 +28,8 @@ CONDITIONS_SHARED = 0.75
 SHAPE_LEVELS = (0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99)
 
 # What a prediction's variance depends on, as arrays that broadcast to its shape. The names are the SIZES,
-# and:   unknown, drift              the multipliers of those two parts
+# and:
+#   unknown, drift              the multipliers of those two parts
 #   start_variance              of a starting stock that was read off a map
 #   quick_ramp, gradual_ramp    the curves, from 0 to 1, along which that error fades
 #   unmapped_variance           of a starting stock where the map has no value
@@ -130,3 +131,17 @@ class Prediction:
     @cached_property
     def _variances(self) -> list[np.ndarray]:
         return self.bands.variances(self.spread)
+
+
+@dataclass(frozen=True)
+class Outside:
+    """What lies outside the runs that the model learnt from. Each is (SimUs, managements, years)."""
+
+    management: np.ndarray
+    soil: np.ndarray
+    weather: np.ndarray
+    time: np.ndarray
+
+    @property
+    def any(self) -> np.ndarray:
+        return self.management | self.soil | self.weather | self.time

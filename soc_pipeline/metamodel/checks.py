@@ -31,11 +31,8 @@ def check_settings(
     warming: pd.DataFrame | None,
 ) -> None:
     """Refuse all the settings that these tables cannot meet."""
-    problems, offered, last_year = (
-        [],
-        [name for name in simus.select_dtypes("floating") if name != "weather_cell"],
-        0,
-    )
+    offered = [name for name in simus.select_dtypes("floating") if name != "weather_cell"]
+    problems, last_year = [], 0
     if weather is not None:
         offered += [name for name in FURTHER_WEATHER if weather[name].notna().any()]
         last_year = weather["year"].max()
@@ -52,8 +49,8 @@ def check_settings(
             if outside := [year for year in years if not first_year <= year <= last_year]:
                 problems.append(
                     f"projection.{key}: {some(outside)} is not between the first simulated year, "
-                    f"{first_year}, "
-                    f"and the last with weather, {last_year}. For later years, add weather or use [outlook]."
+                    f"{first_year}, and the last with weather, {last_year}. "
+                    "For later years, add weather or use [outlook]."
                 )
         if start_years and simus["baseline"].isna().all():
             problems.append("projection.start_year needs a baseline to keep until then. Set `baseline`.")

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from soc_pipeline.core.errors import InputError
-from soc_pipeline.metamodel.gaps import fill, mean_known
+from soc_pipeline.metamodel.gaps import absent, fill, mean_known
 from soc_pipeline.metamodel.terms import pools
 from soc_pipeline.metamodel.weather import (
     SEASONS,
@@ -33,10 +33,6 @@ WARMING_DRIVERS = ("warming_c", "rain_change_pct")  # the lasting changes of the
 WARMING_VARIABLES = ("tmean_c", "prcp_mm")
 NEAR_CHANGE, NEAR_YEARS = (1.5, 20.0), (15, 25)  # in degrees and per cent of rain; and years past the runs
 DECADE = 10
-
-
-def _empty() -> np.ndarray:
-    return np.zeros(0)
 
 
 @dataclass(frozen=True)
@@ -71,7 +67,7 @@ class WarmingResponse:
     that climate's runs part from the reference's, and carries what warming does not explain of them.
     """
 
-    coef: np.ndarray = field(default_factory=_empty)  # (drivers, pools, 2) for a and b; empty if unknown
+    coef: np.ndarray = field(default_factory=absent)  # (drivers, pools, 2) for a and b; empty if unknown
     relative_sd: float = 0.0  # the error of the result, as a share of it
     from_runs: bool = False  # whether runs under another climate have corrected the built-in soil models
 
@@ -109,15 +105,14 @@ class Climates:
     names: tuple[str, ...] = ("",)  # "" if the study does not name its climate
     of_runs: str = ""  # the name of the reference, which need not be among them
     # (climates, cells, years, variables, 12), like the reference's weather; empty if all climates have that.
-    monthly: np.ndarray = field(default_factory=_empty)
+    monthly: np.ndarray = field(default_factory=absent)
     # (climates, 2): the yearly change in degrees and in per cent of rain, for years past a climate's weather.
     trends: np.ndarray = field(default_factory=lambda: np.zeros((1, 2)))
     # (climates, 2): the first and last year in which its own runs differ from the reference's; 0 without any.
     run_years: np.ndarray = field(default_factory=lambda: np.zeros((1, 2), int))
     held_years: int = 0  # later years have the mean of so many last years; with 0, they have normal weather
-    carbon_input_t_c_ha: float = (
-        0.0  # the baseline's yearly mean, with which the built-in soil models are run
-    )
+    # The baseline's yearly mean, with which the built-in soil models are run.
+    carbon_input_t_c_ha: float = 0.0
     response: WarmingResponse = field(default_factory=WarmingResponse)
 
     def position(self, name: str) -> int:

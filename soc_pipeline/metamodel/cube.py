@@ -168,12 +168,11 @@ def read_cube(
         raise StepError(
             f"the region has no SOC from {simulator} under the baseline "
             f"{some(named[baseline < 0].fillna('(none)').unique())} of SimU "
-            f"{some(simu_ids[baseline < 0], 3)}, "
-            f"so effects are undefined. Set `baseline` to one of {some(scenarios['scenario'])}."
+            f"{some(simu_ids[baseline < 0], 3)}, so effects are undefined. "
+            f"Set `baseline` to one of {some(scenarios['scenario'])}."
         )
-    if (
-        soc.shape != runs.shape or len(runs.groups) > 1
-    ):  # timed runs can be placed only once the baseline is known
+    # Timed runs can be placed only once the baseline is known.
+    if soc.shape != runs.shape or len(runs.groups) > 1:
         soc = runs.by_age("soc_t_c_ha", climate, baseline)
     soc = np.where(np.arange(len(years)) < settings.spin_up_years, np.nan, soc)
     known = ~np.isnan(soc)
@@ -181,8 +180,7 @@ def read_cube(
         after = " after the spin-up" if settings.spin_up_years else ""
         raise StepError(
             f"its longest run by {simulator} has {longest} years of SOC{after}, and a model needs "
-            f"{MIN_YEARS}. "
-            "Supply longer runs, or exclude the region."
+            f"{MIN_YEARS}. Supply longer runs, or exclude the region."
         )
 
     def run_means(column: str) -> np.ndarray:

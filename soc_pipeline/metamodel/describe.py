@@ -11,8 +11,8 @@ from soc_pipeline.metamodel.cube import Cube
 from soc_pipeline.metamodel.fits import Fit
 from soc_pipeline.metamodel.gaps import weighted_mean_known, where_known
 from soc_pipeline.metamodel.model import RegionModel
+from soc_pipeline.metamodel.sites import without_outliers
 from soc_pipeline.metamodel.tables import PAPER_CHANGES
-from soc_pipeline.metamodel.terms import without_outliers
 
 NOTABLE_GAP = 0.1  # between the soil map and the simulator's start, as a share of the stock; a judgement
 LEAST_AREA_HA = 1e-9  # is added to every weight, so that a region without cropland still has a mean
@@ -93,8 +93,7 @@ def start_gap(cube: Cube, model: RegionModel, notes: Notes) -> list[dict]:
         notes.add(
             "warning",
             f"The soil map differs by over {NOTABLE_GAP:.0%} from the stock with which {cube.simulator} "
-            "began "
-            "(see start_gap). Projections start from the latter, so the gap is not counted as change.",
+            "began (see start_gap). Projections start from the latter, so the gap is not counted as change.",
             topic="start_gap",
         )
     means = {"map_t_c_ha": mapped.mean(), "epic_t_c_ha": own.mean(), "gap_t_c_ha": (mapped - own).mean()}

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from soc_pipeline.metamodel.climates import WARMING_DRIVERS
+from soc_pipeline.metamodel.gaps import absent
 from soc_pipeline.metamodel.terms import Management, ManagementTerms, pools
 
 NITROGEN, RETENTION, FIRST_PRACTICE = 0, 1, 2  # the positions of the levers; each practice is one
@@ -39,10 +40,6 @@ TILLAGE_FADE_YR = 25
 DELAY_YR = 10  # the doubt about a late start reaches 1 - 1/e of its size at this delay
 ENDED_YR = 15  # so do the factor and the variance of an ended practice, so many years after its end
 RECENT_YR = 20  # the turnover time that says how recent the warmth is
-
-
-def _empty() -> np.ndarray:
-    return np.zeros(0)
 
 
 @dataclass(frozen=True)
@@ -79,11 +76,11 @@ class Timing:
 class EffectFactors:
     """The arrays are (levers, circumstances). They are empty in a model that has no factors and no errors."""
 
-    coef: np.ndarray = field(default_factory=_empty)
-    relative_sd: np.ndarray = field(default_factory=_empty)  # for LATE, ENDED and WARMTH only
-    from_runs: np.ndarray = field(default_factory=_empty)  # 1 where runs have shown the factor
+    coef: np.ndarray = field(default_factory=absent)
+    relative_sd: np.ndarray = field(default_factory=absent)  # for LATE, ENDED and WARMTH only
+    from_runs: np.ndarray = field(default_factory=absent)  # 1 where runs have shown the factor
     delay: int = 0  # of the latest run that started late
-    is_tillage: np.ndarray = field(default_factory=_empty)  # (levers,): 1 or 0
+    is_tillage: np.ndarray = field(default_factory=absent)  # (levers,): 1 or 0
 
     @classmethod
     def untested(cls, terms: ManagementTerms, n_climates: int) -> "EffectFactors":

@@ -1,19 +1,21 @@
-"""Read the tables in which users describe their own fields, management and weather."""
+"""The tables in which users describe their own fields, management and weather, and get their answers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from soc_pipeline.contracts.responses import statistic_name
 from soc_pipeline.contracts.simus import SIMUS
 from soc_pipeline.contracts.weather import MONTH_KEY, WEATHER_MONTHLY
 from soc_pipeline.core.errors import InputError, some
 from soc_pipeline.core.schema import Table
+from soc_pipeline.metamodel.bands import Outside, Prediction
 from soc_pipeline.metamodel.cube import system_covariate
 from soc_pipeline.metamodel.gaps import fill
-from soc_pipeline.metamodel.sites import ModelSites
-from soc_pipeline.metamodel.terms import Management, ManagementTerms, site_values
+from soc_pipeline.metamodel.sites import ModelSites, site_values
+from soc_pipeline.metamodel.terms import Management, ManagementTerms
 from soc_pipeline.metamodel.weather import NO_CELL, CellWeather, normal_climate
 
 
@@ -88,6 +90,37 @@ def stated_management(
     for column, values in zip(columns, vars(own).values(), strict=True):
         column[custom] = values
     return Management(*(column[:, None] for column in columns)), custom | (named >= 0)
+
+
+def field_management(
+    rows: pd.DataFrame, sites: ModelSites, scenarios: Sequence[str], terms: ManagementTerms
+) -> Management:
+    """The same, where every row must state its management."""
+    management, stated = stated_management(rows, sites, scenarios, terms)
+    if not stated.all():
+        raise InputError(
+            f"sites: row {rows.index[~stated][0]} needs either n_applied_kg_ha and residue_retention_pct, "
+            f"or a scenario among {some(scenarios)}."
+        )
+    return management
+
+
+def field_rows(
+    index: pd.Index, years: Sequence[int], predictions: Mapping[str, Prediction], outside: Outside
+) -> pd.DataFrame:
+    """One row for each response, field and year, under the field's own label."""
+    flags = {f"outside_{name}": getattr(outside, name) for name in ("soil", "weather", "management", "time")}
+    pieces = []
+    for response, found in predictions.items():
+        values = {
+            "mean": found.mean,
+            **dict(zip(map(statistic_name, found.levels), found.quantiles, strict=True)),
+        }
+        values |= flags | {"extrapolated": outside.any}
+        columns = {name: each.ravel() for name, each in values.items()}
+        labels = {"year": np.tile(years, len(index)), "response": response}
+        pieces.append(pd.DataFrame(labels | columns, index.repeat(len(years))))
+    return pd.concat(pieces)
 
 
 def with_months(known: CellWeather, table: pd.DataFrame) -> CellWeather:

@@ -5,6 +5,11 @@ import numpy as np
 Axis = int | tuple[int, ...] | None
 
 
+def absent() -> np.ndarray:
+    """The empty array that stands for a part which a model does not have."""
+    return np.zeros(0)
+
+
 def mean_known(values: np.ndarray, axis: Axis = None) -> np.ndarray:
     """The mean of the values that are not NaN; NaN, without a warning, if there are none."""
     known = ~np.isnan(values)

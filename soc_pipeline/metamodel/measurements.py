@@ -217,10 +217,7 @@ def _weight_of_runs(model: RegionModel) -> float:
 def _own_stretch(found: Residuals, weighting: _Weighting) -> float:
     """Weighted least squares on one region's rows with a history, after the offsets have taken their part."""
     with_history = replace(weighting, measurements=weighting.measurements * found.has_history)
-    contrast = (
-        found.effect - _offsets(found.simu, found.effect, with_history, found.simu.max() + 1)[1][found.simu]
-    )
-    contrast *= with_history.measurements
+    contrast = _beyond_offsets(found.simu, found.effect, with_history) * with_history.measurements
     return max(contrast @ found.residual / (contrast @ found.effect + weighting.no_stretch), -1)
 
 
@@ -234,15 +231,18 @@ def _offsets(
     return float(regional), regional + (sums - counts * regional) / (counts + 1)
 
 
+def _beyond_offsets(simu: np.ndarray, values: np.ndarray, weighting: _Weighting) -> np.ndarray:
+    """What is left of the values once the offsets have taken their part."""
+    return values - _offsets(simu, values, weighting, simu.max() + 1)[1][simu]
+
+
 def _scores(found: Residuals, weighting: _Weighting, rng: np.random.Generator) -> dict[str, object]:
     """The errors without a correction, and with one from the region's other SimUs."""
     held_out = np.zeros(len(found.simu))
     for fold in simu_folds(found.simu, rng):
         others = replace(weighting, measurements=weighting.measurements * ~fold)
         left = found.residual - _own_stretch(found, others) * found.effect
-        held_out[fold] = (left - _offsets(found.simu, left, others, found.simu.max() + 1)[1][found.simu])[
-            fold
-        ]
+        held_out[fold] = _beyond_offsets(found.simu, left, others)[fold]
     return {
         "n_observations": len(found.simu),
         "n_with_history": found.has_history.sum(),

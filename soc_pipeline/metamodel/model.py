@@ -8,38 +8,23 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from soc_pipeline.contracts.responses import BAND_LEVELS, statistic_name
-from soc_pipeline.core.errors import InputError, some
+from soc_pipeline.contracts.responses import BAND_LEVELS
 from soc_pipeline.metamodel import fields
-from soc_pipeline.metamodel.bands import Bands, Prediction, Spread
+from soc_pipeline.metamodel.bands import Bands, Outside, Prediction, Spread
 from soc_pipeline.metamodel.built_in import warming_by_soil_models
 from soc_pipeline.metamodel.climates import DECADE, Climates, Forcing, WeatherResponse, decade_means
 from soc_pipeline.metamodel.effects import ManagementEffects
 from soc_pipeline.metamodel.factors import ENDED, LATE, WARMTH, EffectFactors, Timing
-from soc_pipeline.metamodel.gaps import fill, mean_known
+from soc_pipeline.metamodel.gaps import absent, fill, mean_known
 from soc_pipeline.metamodel.interpolation import baseline_variance
 from soc_pipeline.metamodel.layer import Layer
-from soc_pipeline.metamodel.sites import ModelSites
+from soc_pipeline.metamodel.sites import ModelSites, SiteTerms
 from soc_pipeline.metamodel.spread import Coverage, effect_spread, soc_spread
 from soc_pipeline.metamodel.start import StartMap
-from soc_pipeline.metamodel.terms import Management, ManagementTerms, SiteTerms, filled_pools, with_step
+from soc_pipeline.metamodel.terms import Management, ManagementTerms, filled_pools, with_step
 from soc_pipeline.metamodel.weather import NORMALS, CellWeather
 
 WARMING_SLACK_C = 0.25  # a decade may be this much warmer or colder than any simulated one; a judgement
-
-
-@dataclass(frozen=True)
-class Outside:
-    """What lies outside the runs that the model learnt from. Each is (SimUs, managements, years)."""
-
-    management: np.ndarray
-    soil: np.ndarray
-    weather: np.ndarray
-    time: np.ndarray
-
-    @property
-    def any(self) -> np.ndarray:
-        return self.management | self.soil | self.weather | self.time
 
 
 @dataclass(frozen=True)
@@ -78,7 +63,7 @@ class RegionModel:
     soc_bands: Bands
     effect_bands: Bands
     # (management terms, ages): what each of a practice's first years has beyond the pools' smooth curve.
-    early: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    early: np.ndarray = field(default_factory=absent)
     climates: Climates = field(default_factory=Climates)
     factors: EffectFactors = field(default_factory=EffectFactors)
     correction: MeasuredCorrection = field(default_factory=MeasuredCorrection)
@@ -286,29 +271,15 @@ class RegionModel:
             sites, self.sites, self.site_terms.names, self.scenarios, terms.n_kg_ha, model.weather, normals
         )
         model = replace(model, sites=own)
-        management, stated = fields.stated_management(sites, own, self.scenarios, terms)
-        if not stated.all():
-            raise InputError(
-                f"sites: row {sites.index[~stated][0]} needs either n_applied_kg_ha and "
-                "residue_retention_pct, "
-                f"or a scenario among {some(self.scenarios)}."
-            )
+        management = fields.field_management(sites, own, self.scenarios, terms)
         when: dict = {"start_year": start_year, "stop_year": stop_year, "climate": climate}
-        outside = model.extrapolation(management, years, **when)
-        flags = {
-            f"outside_{name}": getattr(outside, name).ravel()
-            for name in ("soil", "weather", "management", "time")
+        predictions = {
+            response: model.predict(response, years, management, quantiles=quantiles, **when)
+            for response in (("soc", "effect") if self.has_baseline else ("soc",))
         }
-        pieces = []
-        for response in ("soc", "effect") if self.has_baseline else ("soc",):
-            found = model.predict(response, years, management, quantiles=quantiles, **when)
-            columns = {"year": np.tile(years, len(sites)), "response": response, "mean": found.mean.ravel()}
-            columns |= {
-                statistic_name(q): at.ravel() for q, at in zip(quantiles, found.quantiles, strict=True)
-            }
-            columns |= flags | {"extrapolated": outside.any.ravel()}
-            pieces.append(pd.DataFrame(columns, sites.index.repeat(len(years))))
-        return pd.concat(pieces)
+        return fields.field_rows(
+            sites.index, years, predictions, model.extrapolation(management, years, **when)
+        )
 
     def forcing(
         self,

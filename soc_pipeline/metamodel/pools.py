@@ -12,17 +12,9 @@ from soc_pipeline.metamodel.cube import MIN_YEARS, Cube
 from soc_pipeline.metamodel.gaps import fill, mean_known
 from soc_pipeline.metamodel.layer import fit_layer
 from soc_pipeline.metamodel.model import RegionModel
-from soc_pipeline.metamodel.sites import ModelSites
+from soc_pipeline.metamodel.sites import ModelSites, SiteTerms, site_values, without_outliers
 from soc_pipeline.metamodel.start import StartMap, starting_stock
-from soc_pipeline.metamodel.terms import (
-    ManagementTerms,
-    SiteTerms,
-    filled_pools,
-    pools,
-    site_values,
-    with_step,
-    without_outliers,
-)
+from soc_pipeline.metamodel.terms import ManagementTerms, filled_pools, pools, with_step
 from soc_pipeline.metamodel.weather import normal_climate, seasonal_anomalies, yearly_warmth
 from soc_pipeline.regression import two_way_errors
 
@@ -236,9 +228,8 @@ def _fit_weather(
     driver_curves = _curve_operators(seen, basis, penalty) @ (basis.T @ (drivers * seen[..., None]))
     coef, std_error = _weather_slopes(drivers - basis @ driver_curves, departures)
 
-    inputs = (anomalies[in_use] @ (coef / sd).reshape(-1, len(WEATHER_POOLS_YR))).reshape(
-        -1, len(WEATHER_POOLS_YR)
-    )
+    n_pools = len(WEATHER_POOLS_YR)
+    inputs = (anomalies[in_use] @ (coef / sd).reshape(-1, n_pools)).reshape(-1, n_pools)
     decades = decade_means(yearly_warmth(weather, normals, n_years))[in_use]
     response = WeatherResponse(
         normals,
@@ -253,8 +244,8 @@ def _fit_weather(
 def _weather_slopes(drivers: np.ndarray, departures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Ridge regression on quasi-differences, with the penalty that best predicts years left out.
 
-    Both the drivers (SimUs, years, terms) and the departures (SimUs, years) become v(t) - PERSISTENCE v(t -
-    1). Returns the coefficients and their standard errors.
+    Both the drivers (SimUs, years, terms) and the departures (SimUs, years) become
+    v(t) - PERSISTENCE v(t - 1). Returns the coefficients and their standard errors.
     """
     size = drivers.shape[2]
     y = departures[:, 1:] - PERSISTENCE * departures[:, :-1]

@@ -75,9 +75,8 @@ def _fit_runs(
     rng: np.random.Generator,
 ) -> RegionFit:
     result = RegionFit(inputs.region)
-    if (
-        "combined" in scenarios
-    ):  # such scenarios are simulated directly, and would each need terms of their own
+    # Combinations of practices are simulated directly, and would each need terms of their own.
+    if "combined" in scenarios:
         scenarios = scenarios[~scenarios["combined"].fillna(False).astype(bool)]
     cube, runs = read_cube(inputs.region, hypercube, scenarios, inputs.simus, inputs.weather, settings)
     additive = Additive.of_runs(cube, runs)
