@@ -173,6 +173,9 @@ class Ledger:
         for table, writer in self.workflow.reads[step].values():
             if slices := self._sliced(step, table, writer):
                 recipe[f"table {table.name}"] = slices.digest(part)
+            elif table in step.own_rows_of:  # which follow from the rest of their writer's recipe
+                recipes = [self.record(writer, each).recipe | {STUDY: ""} for each in self.parts(writer)]
+                recipe[f"table {table.name}"] = digests.of_value([sorted(each.items()) for each in recipes])
             elif found := self._readable(step, part, table, writer):
                 recipe[f"table {table.name}"] = digests.of_value([output["digest"] for _, output in found])
         if step.stage == "report":

@@ -34,7 +34,7 @@ class Schedule:
         """Let the workers begin on the first parts, for a later schedule to collect."""
         self._advance()
         first = list(self._ready)[: self._workers.capacity]
-        tasks = (self._task_or_refusal(step, part, is_alone=len(first) == 1) for step, part in first)
+        tasks = (self._task_or_outcome(step, part, is_alone=len(first) == 1) for step, part in first)
         self._workers.start(task for task in tasks if isinstance(task, Task))
 
     def run(self, accept: Accept) -> Iterator[News]:
@@ -99,24 +99,26 @@ class Schedule:
             self._ready.extend((step, part) for part in stale)
 
     def _hand_out(self) -> tuple[Task | None, list[Outcome]]:
-        """Fill the workers' queue. Returns a task that this process should run, and any refusals."""
-        refusals, room = [], self._workers.capacity - len(self._running)
+        """Fill the workers' queue. Returns a task that this process should run, and ready outcomes."""
+        outcomes, room = [], self._workers.capacity - len(self._running)
         for _ in range(min(room, len(self._ready))):
             step, part = self._ready.popleft()
             is_alone = not self._ready and not self._running
-            task = self._task_or_refusal(step, part, is_alone)
+            task = self._task_or_outcome(step, part, is_alone)
             if not isinstance(task, Task):
-                refusals.append(task)
+                outcomes.append(task)
             elif self._workers.is_best_run_here(task, is_alone, reads_users_files=step.stage == "ingest"):
-                return task, refusals
+                return task, outcomes
             else:
                 self._running[self._workers.submit(task)] = task
-        return None, refusals
+        return None, outcomes
 
-    def _task_or_refusal(self, step: Step, part: str, is_alone: bool) -> Task | Outcome:
+    def _task_or_outcome(self, step: Step, part: str, is_alone: bool) -> Task | Outcome:
+        """Some parts need no job: those withdrawn in vain, and those whose files cannot be found."""
         try:
-            return self.task(step, part, is_alone)
-        except InputError as error:  # such as a missing file
+            unchanged = self._ledger.store.withdrawn(step.name, part, self._ledger.recipe(step, part))
+            return unchanged or self.task(step, part, is_alone)
+        except InputError as error:
             message = str(error.naming(self._ledger.workflow.study_file))
             return Record(step.name, part, error=message), self._ledger.store.staging / "nothing"
 

@@ -123,6 +123,9 @@ class Step:
     sources: Callable[[Any], Mapping[str, Sequence[Path]]] = lambda study: {}  # users' files, by label
     parts: Callable[[Any], Sequence[str]] = lambda study: (WHOLE,)  # unused by regional steps
     checks: tuple[Check, ...] = ()
+    # Tables that it reads, and in which several parts' settings each ask for rows. A part reads only the rows
+    # that its own settings determine, so it stays current when another part asks for other rows.
+    own_rows_of: tuple[Table, ...] = ()
     needs_all_regions: bool = True  # if not, a summary step goes ahead with the regions that are current
 
     def takes_what_is_current_of(self, writer: "Step") -> bool:

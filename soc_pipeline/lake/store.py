@@ -15,11 +15,12 @@ from typing import Any
 import filelock
 
 from soc_pipeline.core.errors import InputError
-from soc_pipeline.lake import paths, publishing
+from soc_pipeline.lake import digests, paths, publishing
 from soc_pipeline.lake.parquet import safe_name
 from soc_pipeline.lake.publishing import read_json
 
 FORMAT_VERSION = 1
+_WITHDRAWN_RECORD = "record.json"  # kept with the withdrawn files, in case they prove current after all
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,20 @@ class Store:
             with suppress(FileNotFoundError):
                 publishing.move(self.root / name, self._outdated(old) / name)
             self._remove(name)
+        if old.recipe and old.outputs:
+            self.write_json(self._outdated(old) / _WITHDRAWN_RECORD, vars(old))
         self._save(new)
+
+    def withdrawn(self, step: str, part: str, recipe: dict[str, str]) -> tuple[Record, Path] | None:
+        """A withdrawn result and its folder, if it was made by this very recipe and is still whole."""
+        folder = self._outdated(Record(step, part))
+        with suppress(TypeError, OSError):
+            old = Record(**read_json(folder / _WITHDRAWN_RECORD))
+            if old.recipe == recipe and all(
+                digests.of_file(folder / name) == output["digest"] for name, output in old.outputs.items()
+            ):
+                return replace(old, seconds=0.0), folder
+        return None
 
     def forget(self, old: Record) -> None:
         """Remove a part that has left the study."""

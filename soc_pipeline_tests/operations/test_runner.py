@@ -9,18 +9,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 
 import duckdb
+import pandas as pd
 import pytest
 
 from soc_pipeline import open_lake
 from soc_pipeline.app.building import build
 from soc_pipeline.app.locate import study_and_lake
-from soc_pipeline.app.study import load_study
+from soc_pipeline.app.study import Study, load_study
 from soc_pipeline.core.errors import InputError
 from soc_pipeline.lake import code, digests, paths, publishing, workers
 from soc_pipeline.lake.settings import Operation
+from soc_pipeline.lake.step import Step
 from soc_pipeline.lake.store import Store
 from soc_pipeline_tests.operations import toy as toy_steps
-from soc_pipeline_tests.operations.toy import FITS, PLACES, SHRUNK
+from soc_pipeline_tests.operations.toy import FITS, PLACES, PLANS, POOLED, SHRUNK
 
 
 def test_regions_can_share_what_they_learn_and_a_failed_one_holds_up_no_other(toy):
@@ -43,6 +45,51 @@ def test_a_step_does_not_wait_for_an_earlier_one_that_it_does_not_read(toy):
     steps = (read, fit, replace(pool, run=_pool_once_a_plan_is_built), *rest)
     assert build(toy.study, toy.lake, 2, steps=steps) == []
     assert toy.values("shrunk") == [0.5, 1]
+
+
+def _multiples(job, factors):
+    rows = job.read(PLACES, ["region", "n"])
+    job.write(PLANS, pd.concat(rows.assign(policy=str(each), n=rows["n"] * each) for each in factors))
+
+
+def _own_multiple(job, factor):
+    job.write(POOLED, job.read(PLANS).query(f"policy == '{factor}'")[["n"]].sum().to_frame().T)
+
+
+def test_a_part_that_reads_its_own_rows_is_not_rebuilt_for_another_s(toy):
+    def built(factors, seed=0):
+        steps = (
+            toy.steps[0],
+            Step(
+                "rows", "regional", _multiples, (PLANS,), (PLACES,), settings=lambda *_: [*factors.values()]
+            ),
+            Step(
+                "sum",
+                "summary",
+                _own_multiple,
+                (POOLED,),
+                (PLANS,),
+                settings=lambda _, part: factors[part],
+                parts=lambda _: [*factors],
+                own_rows_of=(PLANS,),
+            ),
+        )
+        assert build(Study(name="toy", seed=seed), toy.lake, 1, steps=steps) == []
+        return [part for part in factors if Store(toy.lake).records()["sum", part].seconds]
+
+    assert built({"a": 1, "b": 2}) == ["a", "b"]
+    assert built({"a": 1, "b": 5}) == ["b"] and toy.values("pooled") == [3, 15]
+    assert built({"a": 1, "b": 5}, seed=1) == ["a", "b"] and toy.values("pooled") == [5, 25]
+
+
+def test_a_withdrawn_result_that_was_damaged_meanwhile_is_not_put_back(toy):
+    toy.build()
+    good = toy.places.read_text()
+    toy.places.write_text("region,n,rain\nXA01,1,5\nXA02,-2,6\n")
+    toy.build()
+    (toy.lake / "_state/outdated/plan/a/tables/plans/a.parquet").write_bytes(b"PAR1")
+    toy.places.write_text(good)
+    assert toy.build() == [] and toy.values("plans") == [1, 1, 2, 2]
 
 
 def test_a_table_may_pass_from_one_step_to_another(toy):
