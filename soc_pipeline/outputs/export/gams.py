@@ -1,18 +1,17 @@
 """GAMS include text, and the symbols that it shares with GDX."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from joblib import Parallel, delayed
 from pyarrow import csv
 
 from soc_pipeline.core.text import inert
-from soc_pipeline.outputs.export.labels import gams_labels, gams_text, short
+from soc_pipeline.outputs.export.csv_text import seven_digits, write_rows
+from soc_pipeline.outputs.export.labels import gams_labels, gams_text
 from soc_pipeline.outputs.export.sheets import Contents, Sheet
 
 PREFIX = "soc_"  # keeps our symbols apart from those of the model that includes them
@@ -34,9 +33,9 @@ class Symbols:
             sets[f"{sheet.name}_item"] = sheet.items
         reserved = dict.fromkeys(text for elements in sets.values() for text in elements)
         for sheet in contents.sheets:
-            for batch in sheet.batches(columns=sheet.keys):
+            for rows in sheet.pieces():
                 for key in sheet.keys:
-                    texts = pc.unique(batch[key]).cast(pa.string()).to_pylist()
+                    texts = pc.unique(rows[key]).cast(pa.string()).to_pylist()
                     sets.setdefault(key, {}).update(dict.fromkeys(texts, ""))
         sets["about"] = {f"note_{i}": sentence for i, sentence in enumerate(contents.about, 1)}
         return cls(sets, gams_labels((text for elements in sets.values() for text in elements), reserved))
@@ -45,20 +44,16 @@ class Symbols:
         """Labels with their explanatory text, which recalls the original of a label that was changed."""
         for text, description in self.sets[name].items():
             label = self.labels[text]
-            yield label, gams_text(description or (text if label != text else ""))
+            explanation = description or (text if label != text else "")
+            yield label, explanation and gams_text(explanation)
 
-    def numbered(self, sheet: Sheet) -> Iterator[pa.Table]:
-        """The sheet, with each key as the position of its label."""
-        texts = pd.Index(list(self.labels))
-        for batch in sheet.batches():
-            keys = {key: batch[key].dictionary_encode() for key in sheet.keys}
-            yield pa.table(
-                {
-                    key: texts.get_indexer(codes.dictionary.cast(pa.string()).to_pandas())[codes.indices]
-                    for key, codes in keys.items()
-                }
-                | {column.name: batch[column.name] for column in sheet.values}
-            )
+
+def relabelled(key: pa.ChunkedArray, labels: Mapping[str, str] | Mapping[str, int]) -> pa.Array:
+    """A column of keys, with each one's label in its place."""
+    coded = key.combine_chunks().dictionary_encode()
+    texts = coded.dictionary.cast(pa.string()).to_pylist()
+    kind = pa.scalar(next(iter(labels.values()))).type  # which an empty column would not show
+    return pa.array([labels[text] for text in texts], kind).take(coded.indices)
 
 
 def domain(sheet: Sheet) -> list[str]:
@@ -93,21 +88,16 @@ def write_gams(contents: Contents, symbols: Symbols, folder: Path) -> None:
 
 def _write_table(sheet: Sheet, symbols: Symbols, file: BinaryIO, exact: bool) -> None:
     declaration = f'{PREFIX}{sheet.name}({", ".join(domain(sheet))}) "{sheet.description}"'
-    if not any(len(batch) for batch in sheet.batches(columns=sheet.keys)):  # a table needs a row
+    if not any(len(rows) for rows in sheet.pieces()):  # a table needs a row
         file.write(f"$onEmpty\nParameter {declaration} / /;\n".encode())
         return
     heading = "dummy," * len(sheet.keys) + ",".join(f'"{column.name}"' for column in sheet.values)
     file.write(f"$offListing\n$offDigit\nTable {declaration}\n$onDelim\n{heading}\n".encode())
-    labels = pa.array(list(symbols.labels.values()))
 
-    def lines(rows: pa.Table) -> pa.Buffer:
-        columns = {key: labels.take(rows[key]) for key in sheet.keys}
-        columns |= {c.name: rows[c.name] if exact else short(rows[c.name]) for c in sheet.values}
-        text = pa.BufferOutputStream()
-        csv.write_csv(pa.table(columns), text, csv.WriteOptions(include_header=False, null_string="NA"))
-        return text.getvalue()
+    def cells(rows: pa.Table) -> pa.Table:
+        keys = {key: relabelled(rows[key], symbols.labels) for key in sheet.keys}
+        values = {c.name: rows[c.name] if exact else seven_digits(rows[c.name]) for c in sheet.values}
+        return pa.table(keys | values)
 
-    # Turning numbers into digits is most of the work, and Arrow does it without Python's lock.
-    in_threads = Parallel(n_jobs=-1, prefer="threads", return_as="generator")
-    file.writelines(in_threads(delayed(lines)(rows) for rows in symbols.numbered(sheet)))
+    write_rows(sheet.pieces(), cells, file, header=False, unknown="NA")
     file.write(b"$offDelim\n;\n$onListing\n")

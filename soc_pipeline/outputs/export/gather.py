@@ -1,14 +1,17 @@
 """Work out an export's sheets from a lake, region by region."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 
+import loky
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from joblib import Parallel, delayed
 
 from soc_pipeline.account.costs import stated_costs
 from soc_pipeline.account.factors import Factors, Land
@@ -20,12 +23,13 @@ from soc_pipeline.core.errors import InputError, InStudy, some
 from soc_pipeline.core.schema import FLOAT, Column, Table
 from soc_pipeline.core.unit_ids import SYSTEM_LABELS
 from soc_pipeline.lake.query import Lake
+from soc_pipeline.lake.workers import ONE_THREAD
 from soc_pipeline.metamodel.model import RegionModel
 from soc_pipeline.metamodel.store import load_model
 from soc_pipeline.metamodel.tables import COEFFICIENTS, MODEL_COVARIATES
 from soc_pipeline.outputs.export import responses
 from soc_pipeline.outputs.export.settings import Export
-from soc_pipeline.outputs.export.sheets import Contents, Sheet, Spool, spooled, through_sql
+from soc_pipeline.outputs.export.sheets import Contents, Sheet, load_piece, save_piece, through_sql
 from soc_pipeline.outputs.export.timeline import Timeline
 
 MAX_VALUES = 2_000_000_000  # 120,000 SimUs x 16 scenarios x 55 pairs of adoption year and step fit
@@ -58,119 +62,161 @@ class ExportedStudy:
 class RegionExport:
     """What a worker needs to export one region."""
 
-    lake: Lake
-    responses_of: Callable[[Lake, str], Responses | None]
     region: str
-    simus: pd.DataFrame
-    user_costs: pd.DataFrame | None
+    study: ExportedStudy  # with only the region's rows of each table
+    timeline: Timeline
+    unit_keys: Sequence[str]
     own_keys: pd.DataFrame | None  # of each SimU, if responses by SimU are wanted
     zones: pd.DataFrame | None  # each SimU's share in each larger unit, if their responses are wanted
-    unit_keys: Sequence[str]
 
 
-def gather(study: ExportedStudy, scratch: Path, by_simu: bool, by_zone: bool) -> Contents:
-    """Without a mapping, responses by SimU and by region are each computed only if they are wanted."""
-    lake, levels, mapped = study.lake, study.export.quantiles, study.mapping is not None
+@dataclass(frozen=True)
+class RegionPieces:
+    """The files in which a worker left a region's rows."""
+
+    simus: list[Path]  # responses by SimU
+    sums: list[Path]  # totals, from which the responses of larger units follow
+    sites: Path
+
+
+@contextmanager
+def gathered(study: ExportedStudy, scratch: Path, by_simu: bool, by_zone: bool) -> Iterator[Contents]:
+    """The sheets, which can be written while later regions are still being worked out.
+
+    A *zone* is a unit of the mapping, or else a region. Without a mapping, responses by SimU and by zone are
+    each computed only if they are wanted.
+    """
+    levels, mapped = study.export.quantiles, study.mapping is not None
     simus = study.simus[study.simus.region.isin(study.modelled_regions)]
-    runs = lake.arrow(SCENARIOS.name).to_pandas()
+    runs = study.lake.arrow(SCENARIOS.name).to_pandas()
     timeline, columns = Timeline.of(study.export, runs), responses.value_columns(levels)
-    example = study.responses_of(lake, study.modelled_regions[0])
+    example = study.responses_of(study.lake, study.modelled_regions[0])
     assert example  # the region has a model
     cases = responses.cases(timeline, example.climates)
-    _refuse_too_many(len(simus.merge(runs[["region"]])) * len(cases) * len(columns))
+    _refuse_too_many(int(simus.region.map(runs.region.value_counts()).sum()) * len(cases) * len(columns))
 
     systems = [name for name in SYSTEM_LABELS if has_systems(simus) and name in simus]
     simus = simus.assign(**{name: simus[name].replace("", None).fillna(NO_LABEL) for name in systems})
     unit_keys = ("unit", *systems)
     keys = (*unit_keys, "practice", *cases)
     members = _members(simus, study.mapping)
-    zones = members if mapped else members.assign(unit=members.region)
-    by_simu, by_zone = by_simu and not mapped, by_zone or mapped
-    tasks = [
-        RegionExport(
-            lake,
-            study.responses_of,
-            str(region),
-            simus[simus.region == region],
-            None if study.user_costs is None else study.user_costs[study.user_costs.region == region],
-            members.loc[own.index, list(unit_keys)] if by_simu else None,
-            own if by_zone else None,
-            unit_keys,
+    areas = members.groupby([*unit_keys, "region"], as_index=False).area_ha.sum()
+    regions = sorted(areas.region.unique())
+    tasks = _tasks(replace(study, simus=simus), members, timeline, unit_keys, by_simu, by_zone)
+
+    with _working_on(tasks, scratch, min(study.workers, len(regions) // REGIONS_PER_WORKER)) as jobs:
+
+        @cache
+        def zone_files() -> list[Path]:
+            sums = (load_piece(path) for job in jobs for path in job.result().sums)
+            return [
+                save_piece(responses.per_hectare(totals, keys, levels, study.accounting), scratch)
+                for totals in through_sql(responses.sum_over_regions(keys), sums, scratch)
+            ]
+
+        def copied(name: str, description: str, table: Table) -> Sheet:
+            values = [column for column in table.columns if column.type == FLOAT]
+            read = partial(study.lake.arrow, table.name)
+            return Sheet(name, description, table.key, values, lambda: map(read, regions))
+
+        of_zones = Sheet(
+            "responses",
+            "Per-hectare response to each practice, by adoption year and last year of the time step",
+            keys,
+            columns,
+            lambda: map(load_piece, zone_files()),
         )
-        for region, own in zones.groupby("region")
-    ]
-    settings = (timeline, levels, study.prices, study.costs, study.accounting)
-    Parallel(max(1, min(study.workers, len(tasks) // REGIONS_PER_WORKER)))(
-        delayed(_export_region)(task, Spool(scratch, part), *settings) for part, task in enumerate(tasks)
-    )
-    with Spool(scratch) as spool:
-        areas = members.groupby([*unit_keys, "region"], as_index=False).area_ha.sum()
-        spool.add("units", pa.Table.from_pandas(areas, preserve_index=False))
-        if by_zone:
-            for totals in through_sql(responses.sum_over_regions(keys), spooled(scratch, "sums")):
-                spool.add("zones", responses.per_hectare(totals, keys, levels, study.accounting))
-
-    def sheet(name: str, description: str, keys: Sequence[str], values: Sequence[Column], file: str) -> Sheet:
-        return Sheet(name, description, tuple(keys), values, spooled(scratch, file))
-
-    def copied(name: str, description: str, table: Table) -> Sheet:
-        return sheet(name, description, table.key, [c for c in table.columns if c.type == FLOAT], table.name)
-
-    per_ha = "Per-hectare response to each practice, by adoption year and last year of the time step"
-    factor = Column("value", FLOAT, "The scaled factor, or for start_t_c_ha the starting stock")
-    site_keys, area = ("region", "simu_id", *systems, "covariate"), Column("area_ha", FLOAT, "Cropland", "ha")
-    return Contents(
-        study.synthetic,
-        _about(study, example, timeline, members.area_ha.sum()),
-        timeline,
-        example.climates,
-        members,
-        sheet("responses", per_ha, keys, columns, "zones" if mapped else "simus"),
-        sheet("responses", per_ha, keys, columns, "zones"),
-        sheet("units", "Cropland of each unit in each region", (*unit_keys, "region"), [area], "units"),
-        (
-            copied(
+        of_simus = replace(
+            of_zones, pieces=lambda: (load_piece(path) for job in jobs for path in job.result().simus)
+        )
+        yield Contents(
+            synthetic=study.synthetic,
+            about=_about(study, example, timeline, members.area_ha.sum()),
+            timeline=timeline,
+            climates=example.climates,
+            members=members,
+            responses=of_zones if mapped else of_simus,
+            zones=of_zones,
+            units=Sheet(
+                "units",
+                "Cropland of each unit in each region",
+                (*unit_keys, "region"),
+                [Column("area_ha", FLOAT, "Cropland", "ha")],
+                lambda: [pa.Table.from_pandas(areas, preserve_index=False)],
+            ),
+            coefficients=copied(
                 "coefficients", "Coefficients of the mean and quantile models of each region", COEFFICIENTS
             ),
-            copied(
+            covariates=copied(
                 "covariates", "How the factors in the terms of the pools model are scaled", MODEL_COVARIATES
             ),
-            sheet("sites", "Soil and climate factors of each SimU", site_keys, [factor], "sites"),
-        ),
-    )
+            sites=Sheet(
+                "sites",
+                "Soil and climate factors of each SimU",
+                ("region", "simu_id", *systems, "covariate"),
+                [Column("value", FLOAT, "The scaled factor, or for start_t_c_ha the starting stock")],
+                lambda: (load_piece(job.result().sites) for job in jobs),
+            ),
+        )
 
 
-def _export_region(
-    task: RegionExport,
-    spool: Spool,
+def _tasks(
+    study: ExportedStudy,
+    members: pd.DataFrame,
     timeline: Timeline,
-    levels: Sequence[float],
-    prices: Prices,
-    costs: Costs,
-    accounting: Accounting,
-) -> None:
-    region = task.responses_of(task.lake, task.region)
+    unit_keys: Sequence[str],
+    by_simu: bool,
+    by_zone: bool,
+) -> Iterator[RegionExport]:
+    """One for each region that has a member of a unit."""
+    mapped, simus = study.mapping is not None, dict(list(study.simus.groupby("region")))
+    costs = {} if study.user_costs is None else dict(list(study.user_costs.groupby("region")))
+    for region, own in members[[*unit_keys, "simu_id", "region", "share"]].groupby("region"):
+        yield RegionExport(
+            str(region),
+            replace(study, simus=simus[region], user_costs=costs.get(region), mapping=None),
+            timeline,
+            unit_keys,
+            own_keys=own[list(unit_keys)] if by_simu and not mapped else None,
+            zones=own if mapped else own.assign(unit=region) if by_zone else None,
+        )
+
+
+@contextmanager
+def _working_on(
+    tasks: Iterable[RegionExport], scratch: Path, workers: int
+) -> Iterator[list[Future[RegionPieces]]]:
+    """The tasks' jobs, in their order. None is running once the context ends."""
+    with loky.ProcessPoolExecutor(workers, env=ONE_THREAD) if workers > 1 else ThreadPoolExecutor(1) as pool:
+        jobs = [pool.submit(_export_region, task, scratch) for task in tasks]
+        try:
+            yield jobs
+        finally:
+            for job in [job for job in jobs if not job.cancel()]:
+                job.result()  # raises a region's own error, which GDAL and DuckDB would hide in one of theirs
+
+
+def _export_region(task: RegionExport, scratch: Path) -> RegionPieces:
+    study, levels = task.study, task.study.export.quantiles
+    region = study.responses_of(study.lake, task.region)
     assert region  # it has a model
     stated = stated_costs(
-        region.simu_ids, region.scenarios, region.practices, costs.practices_eur_ha_yr, task.user_costs
+        region.simu_ids, region.scenarios, region.practices, study.costs.practices_eur_ha_yr, study.user_costs
     )
-    factors = Factors(accounting, prices, Land.of(task.simus))
-    with spool:
-        done = 0
-        for block in responses.blocks(
-            region, task.simus.cropland_ha.to_numpy(), stated, factors, timeline, levels
-        ):
-            first, done = done, done + len(block.area_ha)
-            if task.own_keys is not None:
-                spool.add("simus", block.rows(task.own_keys[first:done], levels, accounting))
-            if task.zones is not None and task.zones.simu_id.isin(block.responses.simu_ids).any():
-                spool.add("sums", block.sums(task.zones, task.unit_keys))
-        for table in (COEFFICIENTS, MODEL_COVARIATES):
-            spool.add(table.name, task.lake.arrow(table.name, task.region))
-        labels = task.simus[list(task.unit_keys[1:])].assign(simu_id=users_ids(task.simus))
-        spool.add(
-            "sites", _sites(load_model(task.lake, task.region), labels[["simu_id", *task.unit_keys[1:]]])
-        )
+    factors = Factors(study.accounting, study.prices, Land.of(study.simus))
+    cropland_ha = study.simus.cropland_ha.to_numpy()
+    by_simu, sums, done = [], [], 0
+    for block in responses.blocks(region, cropland_ha, stated, factors, task.timeline, levels):
+        first, done = done, done + len(block.area_ha)
+        if task.own_keys is not None:
+            by_simu.append(
+                save_piece(block.rows(task.own_keys[first:done], levels, study.accounting), scratch)
+            )
+        if task.zones is not None and task.zones.simu_id.isin(block.responses.simu_ids).any():
+            sums.append(save_piece(block.sums(task.zones, task.unit_keys), scratch))
+    labels = {"simu_id": users_ids(study.simus), **{key: study.simus[key] for key in task.unit_keys[1:]}}
+    sites = _sites(load_model(study.lake, task.region), labels)
+    return RegionPieces(by_simu, sums, save_piece(sites, scratch))
 
 
 def _refuse_too_many(n_values: int) -> None:
@@ -195,7 +241,7 @@ def _members(simus: pd.DataFrame, mapping: pd.DataFrame | None) -> pd.DataFrame:
     return members
 
 
-def _sites(model: RegionModel, labels: pd.DataFrame) -> pa.Table:
+def _sites(model: RegionModel, labels: dict[str, pd.Series]) -> pa.Table:
     terms = model.site_terms
     used = np.isfinite(terms.scale)
     names = pa.array(["start_t_c_ha", *np.array(terms.names, str)[used]])

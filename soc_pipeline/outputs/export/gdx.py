@@ -4,10 +4,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from soc_pipeline.core.errors import InputError
-from soc_pipeline.outputs.export.gams import PREFIX, Symbols, domain
-from soc_pipeline.outputs.export.sheets import Contents, Sheet, Spool, spooled, through_sql
+from soc_pipeline.outputs.export.gams import PREFIX, Symbols, domain, relabelled
+from soc_pipeline.outputs.export.sheets import Contents, Sheet, through_sql
 
 try:
     import gamspy_base
@@ -32,7 +33,7 @@ def write_gdx(contents: Contents, symbols: Symbols, folder: Path) -> None:
         for name in symbols.sets:
             _write_set(handle, name, symbols)
         for sheet in contents.sheets:
-            _write_parameter(handle, sheet, symbols)
+            _write_parameter(handle, sheet, symbols, folder)
         if gdx.gdxErrorCount(handle):
             raise OSError(f"soc.gdx: {gdx.gdxErrorStr(handle, gdx.gdxGetLastError(handle))[1]}")
         if gdx.gdxClose(handle):
@@ -50,20 +51,20 @@ def _write_set(handle: Any, name: str, symbols: Symbols) -> None:
     gdx.gdxDataWriteDone(handle)
 
 
-def _write_parameter(handle: Any, sheet: Sheet, symbols: Symbols) -> None:
-    scratch = sheet.files[0].parent
-    with Spool(scratch) as spool:
-        for rows in symbols.numbered(sheet):
-            spool.add("numbered", rows)
+def _write_parameter(handle: Any, sheet: Sheet, symbols: Symbols, scratch: Path) -> None:
     # Raw records must come in the order of their labels' numbers, which count from 1.
     position = {text: i for i, text in enumerate(symbols.labels, 1)}
     names = sorted((column.name for column in sheet.values), key=position.__getitem__)
+    numbered = (
+        pa.table({key: relabelled(rows[key], position) for key in sheet.keys} | {n: rows[n] for n in names})
+        for rows in sheet.pieces()
+    )
     items, last = [position[name] for name in names], len(sheet.keys)
     keys, values = gdx.intArray(gdx.GMS_MAX_INDEX_DIM), gdx.doubleArray(gdx.GMS_VAL_MAX)
     gdx.gdxDataWriteRawStart(handle, PREFIX + sheet.name, sheet.description, last + 1, gdx.GMS_DT_PAR, 0)
     gdx.gdxSymbolSetDomain(handle, domain(sheet))
-    for batch in through_sql(f"from source order by {', '.join(sheet.keys)}", spooled(scratch, "numbered")):
-        labels = np.column_stack([batch[key] for key in sheet.keys]) + 1
+    for batch in through_sql(f"from source order by {', '.join(sheet.keys)}", numbered, scratch):
+        labels = np.column_stack([batch[key] for key in sheet.keys])
         numbers = np.column_stack([batch[name].to_numpy(zero_copy_only=False) for name in names])
         numbers[np.isnan(numbers)] = gdx.GMS_SV_NA
         for row_labels, row in zip(labels, numbers, strict=True):

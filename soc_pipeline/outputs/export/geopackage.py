@@ -27,8 +27,15 @@ def write_geopackage(contents: Contents, lake: Lake, folder: Path) -> None:
     add("unit_points", _points(contents.members), "A point in each SimU of each unit", "MultiPoint")
     if REGIONS.name in lake.tables:
         add("regions", _regions(lake.arrow(REGIONS.name)), "Boundaries of the regions", "MultiPolygon")
-    for sheet in contents.sheets:
-        add(sheet.name, as_stream(sheet.files), sheet.description)
+    # The first three are ready at once, and are written while the workers are busy with the others.
+    for sheet in (
+        contents.units,
+        contents.coefficients,
+        contents.covariates,
+        contents.responses,
+        contents.sites,
+    ):
+        add(sheet.name, as_stream(sheet.pieces()), sheet.description)
     add("about", pa.table({"note": contents.about}), "What to know before using these tables")
 
 

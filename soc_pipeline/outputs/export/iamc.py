@@ -1,16 +1,15 @@
 """The IAMC time-series format, and the coefficients as plain CSV beside it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv
 
 from soc_pipeline.core.text import inert
-from soc_pipeline.outputs.export.labels import short
+from soc_pipeline.outputs.export.csv_text import seven_digits, write_rows
 from soc_pipeline.outputs.export.sheets import BATCH_ROWS, Contents, Sheet
 
 _CARBON = "Soil Organic Carbon"
@@ -32,13 +31,14 @@ _UNITS = {"share": "dimensionless", "t DM/ha/yr": "t/ha/yr"}
 
 
 def write_iamc(contents: Contents, folder: Path) -> None:
-    _write_csv(_series(contents), folder / "soc_iamc.csv")
+    def flagged(rows: pa.Table) -> pa.Table:
+        return inert(rows).append_column("synthetic", pa.repeat(contents.synthetic, len(rows)))
+
     for sheet in contents.model:
-        tables = (pa.Table.from_batches([batch]) for batch in sheet.batches())
-        flagged = (
-            rows.append_column("synthetic", pa.repeat(contents.synthetic, len(rows))) for rows in tables
-        )
-        _write_csv(flagged, folder / f"soc_{sheet.name}.csv")
+        with (folder / f"soc_{sheet.name}.csv").open("wb") as file:
+            write_rows(sheet.pieces(), flagged, file, header=True)
+    with (folder / "soc_iamc.csv").open("wb") as file:
+        write_rows(_series(contents), inert, file, header=True)
 
 
 def _series(contents: Contents) -> Iterator[pa.Table]:
@@ -69,14 +69,18 @@ def _series(contents: Contents) -> Iterator[pa.Table]:
             "Variable": variables.take(climate * len(patterns) + item),
             "Unit": units.take(item),
         }
-        years = {str(year): short(pa.array(by_year[:, :, i].ravel())) for i, year in enumerate(timeline.ends)}
+        years = {
+            str(year): seven_digits(pa.array(by_year[:, :, i].ravel()))
+            for i, year in enumerate(timeline.ends)
+        }
         yield pa.table(columns | years)
 
 
 def _whole_options(sheet: Sheet, n_pairs: int) -> Iterator[pa.Table]:
     """Pieces that never part the rows of one unit and practice."""
     waiting: list[pa.RecordBatch] = []
-    for batch in sheet.batches(max(BATCH_ROWS // len(sheet.values), n_pairs)):
+    most_rows = max(BATCH_ROWS // len(sheet.values), n_pairs)
+    for batch in (batch for piece in sheet.pieces() for batch in piece.to_batches(most_rows)):
         rows = pa.Table.from_batches([*waiting, batch])
         whole = len(rows) - len(rows) % n_pairs
         waiting = rows[whole:].to_batches()
@@ -87,9 +91,3 @@ def _whole_options(sheet: Sheet, n_pairs: int) -> Iterator[pa.Table]:
 def _quantile(column: str) -> str:
     statistic = column.removeprefix("soc_gain_").removesuffix("_t_c_ha").replace("_", ".")
     return f"{_CARBON}|Gain over Baseline|{statistic}"
-
-
-def _write_csv(tables: Iterable[pa.Table], path: Path) -> None:
-    with path.open("wb") as file:
-        for rows in tables:
-            csv.write_csv(inert(rows), file, csv.WriteOptions(include_header=not file.tell()))

@@ -1,13 +1,10 @@
-"""Users' text as GAMS labels, and numbers as cells of a CSV file."""
+"""Users' text as GAMS labels."""
 
 import hashlib
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable
-
-import pyarrow as pa
-import pyarrow.compute as pc
 
 MAX_LABEL, MAX_TEXT = 63, 255  # GAMS's limits, in characters
 # Printable ASCII, less quotes and what GAMS may act on while it reads a line: % $ \ and the comma.
@@ -42,8 +39,3 @@ def gams_text(text: str) -> str:
     """Explanatory text that is safe between double quotes and in a comment."""
     bare = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
     return _UNSAFE.sub(lambda found: found[0] if found[0] in ",'" else "_", bare)[:MAX_TEXT]
-
-
-def short(values: pa.Array) -> pa.Array:
-    """Seven significant digits, which halves a text file; null if unknown."""
-    return pc.if_else(pc.is_nan(values), None, values.cast(pa.float32()))

@@ -87,18 +87,18 @@ class SimuBlock:
         units = members.groupby(list(unit_keys))
         simu = np.searchsorted(self.responses.simu_ids, members.simu_id)
         shares = sparse.csr_array((members.share, (units.ngroup(), simu)), (units.ngroups, len(self.area_ha)))
-        area_ha = self.area_ha[..., None]
-
-        def total(per_ha: np.ndarray, power: int = 1) -> np.ndarray:
-            amounts = np.where(
-                area_ha > 0, area_ha * per_ha, 0
-            )  # an unknown value on no land must not spread
-            return shares.power(power) @ amounts.reshape(len(amounts), -1) ** power
-
         offsets = {f"offset_{position}": each for position, each in enumerate(self.model_offsets)}
-        added = {"area_ha": np.ones_like(self.model_sd), "model_sd": self.model_sd} | self.means | offsets
-        sums = {name: total(per_ha) for name, per_ha in (added | self.parts).items() if name != "own_sd"}
-        sums["own_variance"] = total(self.parts["own_sd"], 2)
+        per_ha = {"area_ha": np.ones_like(self.model_sd), "model_sd": self.model_sd}
+        per_ha |= self.means | offsets | self.parts
+        area_ha = self.area_ha[..., None]
+        # An unknown value on no land must not spread.
+        amounts = {
+            name: np.where(area_ha > 0, area_ha * values, 0).reshape(len(area_ha), -1)
+            for name, values in per_ha.items()
+        }
+        own_sd = amounts.pop("own_sd")
+        sums = {name: shares @ values for name, values in amounts.items()}
+        sums["own_variance"] = shares.power(2) @ own_sd**2
         rows = self._table(units.size().index.to_frame(index=False), sums)
         return rows.append_column("region", pa.repeat(self.responses.region, len(rows)))
 
@@ -106,7 +106,7 @@ class SimuBlock:
         keys = (units, pd.DataFrame({"practice": self.responses.scenarios}), self.cases)
         positions = np.indices([len(frame) for frame in keys]).reshape(len(keys), -1)
         columns = {
-            name: pa.array(frame[name].tolist(), None if len(frame) else pa.string()).take(at)
+            name: pa.array(frame[name].tolist()).take(at)
             for frame, at in zip(keys, positions, strict=True)
             for name in frame
         }

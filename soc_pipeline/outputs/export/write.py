@@ -9,7 +9,7 @@ from soc_pipeline.core.errors import InputError, some
 from soc_pipeline.lake.publishing import PublishedFolder
 from soc_pipeline.lake.query import Lake
 from soc_pipeline.outputs.export import gams
-from soc_pipeline.outputs.export.gather import ExportedStudy, gather
+from soc_pipeline.outputs.export.gather import ExportedStudy, gathered
 from soc_pipeline.outputs.export.iamc import write_iamc
 from soc_pipeline.outputs.export.sheets import Contents
 
@@ -35,12 +35,18 @@ def write_export(study: ExportedStudy, folder: Path, formats: Collection[str], m
     target = PublishedFolder(Path(folder), RECORD)
     wanted = [README, *(name for each in formats for name in FILES[each])]
     with target.drafting(wanted) as drafts, threadpool_limits(1):
-        contents = gather(study, drafts, by_simu=set(formats) != {"iamc"}, by_zone="iamc" in formats)
-        _write_formats(contents, study.lake, drafts, formats)
+        with gathered(study, drafts, by_simu=set(formats) != {"iamc"}, by_zone="iamc" in formats) as contents:
+            _write_formats(contents, study.lake, drafts, formats)
         return target.publish(drafts, wanted, made_from)
 
 
 def _write_formats(contents: Contents, lake: Lake, folder: Path, formats: Collection[str]) -> None:
+    if "gpkg" in formats:  # first, since it can begin before the last region is done
+        from soc_pipeline.outputs.export.geopackage import write_geopackage
+
+        write_geopackage(contents, lake, folder)
+    if "iamc" in formats:
+        write_iamc(contents, folder)
     if "gams" in formats or "gdx" in formats:
         symbols = gams.Symbols.of(contents)
         gams.write_labels(symbols, folder)
@@ -50,12 +56,6 @@ def _write_formats(contents: Contents, lake: Lake, folder: Path, formats: Collec
         from soc_pipeline.outputs.export.gdx import write_gdx
 
         write_gdx(contents, symbols, folder)
-    if "iamc" in formats:
-        write_iamc(contents, folder)
-    if "gpkg" in formats:
-        from soc_pipeline.outputs.export.geopackage import write_geopackage
-
-        write_geopackage(contents, lake, folder)
     lines = list(contents.about)
     for sheet in contents.sheets:
         lines += ["", f"{sheet.name} ({', '.join(sheet.keys)}): {sheet.description}"]
