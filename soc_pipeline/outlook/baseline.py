@@ -6,6 +6,7 @@ was sown the autumn before. That is no trend, so change is counted from the end 
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -40,13 +41,25 @@ class PlaceStocks:
     last_shared_year: int  # after it, the study's climates differ
     mean: np.ndarray  # (years,)
     draws: np.ndarray  # (years, draws)
-    simu_changes: np.ndarray  # (years, points): single hectares' changes, in t C/ha
-    point_ha: np.ndarray  # (points,): the cropland that each stands for
+    # For each of its regions: single hectares' changes in t C/ha, as (years, POINTS), and the cropland.
+    region_changes: tuple[np.ndarray, ...]
+    region_ha: tuple[float, ...]
+
+    @cached_property
+    def simu_changes(self) -> np.ndarray:
+        """(years, points): those changes in all its regions."""
+        return np.hstack(self.region_changes)
+
+    @property
+    def point_ha(self) -> np.ndarray:
+        """(points,): the cropland that each of them stands for."""
+        return np.repeat(self.region_ha, POINTS) / POINTS
 
     def __add__(self, other: "PlaceStocks") -> "PlaceStocks":
         """Over the years that both have, since a change of cropland would show as a change of stock."""
         years = range(max(self.years.start, other.years.start), min(self.years.stop, other.years.stop))
-        mine, theirs = (np.array(years, int) - place.years.start for place in (self, other))
+        firsts = (years.start - place.years.start for place in (self, other))
+        mine, theirs = (slice(first, first + len(years)) for first in firsts)
         return PlaceStocks(
             self.climate,
             years,
@@ -56,8 +69,8 @@ class PlaceStocks:
             min(self.last_shared_year, other.last_shared_year),
             self.mean[mine] + other.mean[theirs],
             self.draws[mine] + other.draws[theirs],
-            np.hstack([self.simu_changes[mine], other.simu_changes[theirs]]),
-            np.append(self.point_ha, other.point_ha),
+            (*(each[mine] for each in self.region_changes), *(each[theirs] for each in other.region_changes)),
+            self.region_ha + other.region_ha,
         )
 
 
@@ -98,8 +111,8 @@ def baseline_tables(
         if len(place.years) < 2:
             notes.add("warning", f"The regions of '{code}' have no years in common, so it has no baseline.")
             continue
-        years, label = np.array(place.years), {"level": level, "place": code}
-        yearly.append({**label, "year": years, **_figures(place, years, years)})
+        label = {"level": level, "place": code}
+        yearly.append({**label, **_year_figures(place)})
         periods.append({**label, **_period_figures(place, outlook)})
     by_year = _frame(yearly, tables.BASELINE_YEARS.names)
     by_period = _frame(periods, tables.BASELINE_PERIODS.names)
@@ -122,8 +135,9 @@ def _places(regions: Iterable[pa.Table]) -> Iterator[tuple[str, str, PlaceStocks
         differ = (
             np.ptp(of_region["soc_t_c_ha"].to_numpy().reshape(len(climates), -1), axis=0) > SAME_STOCK_T_C_HA
         )
-        for climate in climates:
-            rows = of_region.filter(pc.equal(of_region["climate"], climate))
+        n_years = len(differ)
+        for position, climate in enumerate(climates):
+            rows = of_region.slice(position * n_years, n_years)
             region, country, area_ha = (
                 rows[name][0].as_py() for name in ("region", "country", "cropland_ha")
             )
@@ -137,8 +151,10 @@ def _places(regions: Iterable[pa.Table]) -> Iterator[tuple[str, str, PlaceStocks
                 years[differ].min(initial=years[-1] + 1) - 1,
                 area_ha * rows["soc_t_c_ha"].to_numpy(),
                 area_ha * _matrix(rows["draws_t_c_ha"]).astype(float),
-                _matrix(rows["simu_change_t_c_ha_yr"]),
-                np.full(POINTS, area_ha / POINTS),
+                (
+                    _matrix(rows["simu_change_t_c_ha_yr"]).copy(),
+                ),  # a view would keep the whole file in memory
+                (area_ha,),
             )
             yield "region", region, place
             for key in (("country", country, climate), ("overall", "all", climate)):
@@ -172,6 +188,12 @@ def _span(
     return before, after, np.where(after > before, after - before, np.nan)
 
 
+def _year_figures(place: PlaceStocks) -> dict[str, object]:
+    years, of_simus = np.array(place.years), _weighted_quantiles(place.simu_changes, place.point_ha)
+    of_simus[:, 0] = np.nan  # the start-up year has no change
+    return {"year": years, **_figures(place, years, years, of_simus)}
+
+
 def _period_figures(place: PlaceStocks, outlook: Outlook) -> dict[str, object]:
     """A draw meets the target g over n years if its stock after is at least its stock before x (1 + g)^n."""
     periods = _periods(place, outlook)
@@ -179,11 +201,17 @@ def _period_figures(place: PlaceStocks, outlook: Outlook) -> dict[str, object]:
     before, after, length = _span(place, first, last)
     needed = place.draws[before] * ((1 + outlook.target_pct_yr / 100) ** length)[:, None]
     growth = place.mean[after] / np.where((place.mean[before] > 0) & (length > 0), place.mean[before], np.nan)
+    of_simus = np.full((len(BAND_LEVELS), len(periods)), np.nan)
+    for period in np.flatnonzero(length > 0):
+        changes = place.simu_changes[before[period] + 1 : after[period] + 1]
+        of_simus[:, [period]] = _weighted_quantiles(
+            changes.reshape(1, -1), np.tile(place.point_ha, len(changes))
+        )
     return {
         "first_year": first,
         "last_year": last,
         "kind": list(periods.values()),
-        **_figures(place, first, last),
+        **_figures(place, first, last, of_simus),
         "change_pct_yr": 100 * (growth ** (1 / length) - 1),
         "target_pct_yr": outlook.target_pct_yr,
         "target_probability": np.where(
@@ -192,14 +220,16 @@ def _period_figures(place: PlaceStocks, outlook: Outlook) -> dict[str, object]:
     }
 
 
-def _figures(place: PlaceStocks, first: np.ndarray, last: np.ndarray) -> dict[str, object]:
-    """The columns that both tables have, from the start of each first year to the end of each last."""
+def _figures(
+    place: PlaceStocks, first: np.ndarray, last: np.ndarray, of_simus: np.ndarray
+) -> dict[str, object]:
+    """The columns that both tables have, from the start of each first year to the end of each last.
+
+    `of_simus` is (BAND_LEVELS, periods): the quantiles of single hectares' yearly changes.
+    """
     before, after, length = _span(place, first, last)
     ha_years = place.cropland_ha * length
     change = (place.mean[after] - place.mean[before]) / ha_years
-    of_simus = np.array(
-        [_simu_quantiles(place, slice(i + 1, j + 1)) for i, j in zip(before, after, strict=True)]
-    ).T
     skew = of_simus[BAND_LEVELS.index(0.5)] - change
     quantiles = {
         tables.TOTAL_SOC: _quantiles(place.draws[after]) / place.cropland_ha,
@@ -227,18 +257,22 @@ def _figures(place: PlaceStocks, first: np.ndarray, last: np.ndarray) -> dict[st
 
 
 def _quantiles(draws: np.ndarray) -> np.ndarray:
-    """(BAND_LEVELS, rows). Sorting first is several times as fast as numpy's own selection."""
-    return np.quantile(np.sort(draws, 1), BAND_LEVELS, 1, overwrite_input=True)
+    """(BAND_LEVELS, rows), as `np.quantile` gives them. Sorting is several times as fast as its selection."""
+    position = np.multiply(BAND_LEVELS, draws.shape[1] - 1)
+    below, ordered = position.astype(int), np.sort(draws, 1).T
+    return ordered[below] + (position - below)[:, None] * (ordered[below + 1] - ordered[below])
 
 
-def _simu_quantiles(place: PlaceStocks, years: slice) -> np.ndarray:
-    """BAND_LEVELS of the mixture of the regions' distributions in these years."""
-    changes = place.simu_changes[years].ravel()
-    if not len(changes):
-        return np.full(len(BAND_LEVELS), np.nan)
-    order = np.argsort(changes, kind="stable")
-    weights = place.point_ha[order % len(place.point_ha)]
-    return np.interp(BAND_LEVELS, (np.cumsum(weights) - weights / 2) / weights.sum(), changes[order])
+def _weighted_quantiles(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """(BAND_LEVELS, rows), given a weight for each column. Each value stands at the middle of its weight."""
+    if np.ptp(weights):
+        order = np.argsort(values, axis=1)
+        ordered, weights = np.take_along_axis(values, order, 1), weights[order]
+    else:  # as in a single region. Sorting alone is far quicker than finding the order.
+        ordered = np.sort(values, 1)
+    reached = (np.cumsum(weights, -1) - weights / 2) / weights.sum(-1, keepdims=True)
+    rows = zip(np.broadcast_to(reached, values.shape), ordered, strict=True)
+    return np.transpose([np.interp(BAND_LEVELS, shares, row) for shares, row in rows])
 
 
 def _frame(places: list[dict], columns: list[str], first_only: bool = False) -> pd.DataFrame:

@@ -22,20 +22,25 @@ class Chance:
         digest = hashlib.sha256(repr((self.seed, *purpose)).encode()).digest()
         return np.random.default_rng(int.from_bytes(digest))
 
+    def normals(self, shape: tuple[int, ...], *purpose: int | str) -> np.ndarray:
+        """Standard normal numbers from that stream. The last few are kept, since each climate needs them."""
+        return _normals(self, shape, purpose)
+
     def shared(self, error: str, region: str, years: range) -> np.ndarray:
         """(years, draws): standard normal numbers of a region, correlated with every other region's."""
         everywhere = _everywhere(self, error, years)
         if self.region_correlation == 1:
             return everywhere
-        return correlated(
-            everywhere,
-            self.generator(error, region).standard_normal(everywhere.shape),
-            self.region_correlation,
-        )
+        return correlated(everywhere, self.normals(everywhere.shape, error, region), self.region_correlation)
 
     def source_years(self, years: range, recorded: np.ndarray) -> np.ndarray:
         """(years, draws): positions in `recorded` of the weather that each year gets."""
         return _source_years(self, years, tuple(recorded.tolist()))
+
+
+@lru_cache(maxsize=8)
+def _normals(chance: Chance, shape: tuple[int, ...], purpose: tuple[int | str, ...]) -> np.ndarray:
+    return chance.generator(*purpose).standard_normal(shape)
 
 
 @lru_cache(maxsize=8)

@@ -30,8 +30,8 @@ class PathSampler:
 
     def simu(self, position: int) -> np.ndarray:
         """(years, draws) in t C/ha, for the unit at this position."""
-        units, draws = np.full(self.chance.draws, position), np.arange(self.chance.draws)
-        return self._unit_paths(units, draws, ("simu", int(self.paths.simu_ids[position])), signs=(1,))
+        units = np.full(self.chance.draws, position)
+        return self._unit_paths(units, ("simu", int(self.paths.simu_ids[position])), signs=(1,))
 
     def hectares(self, area_ha: np.ndarray, rounds: int) -> np.ndarray:
         """(years, 2 x rounds x draws) in t C/ha: paths of single hectares, spread evenly over the area.
@@ -40,8 +40,7 @@ class PathSampler:
         """
         count = rounds * self.chance.draws
         units = np.searchsorted(np.cumsum(area_ha), (np.arange(count) + 0.5) / count * area_ha.sum())
-        draws = np.arange(count) % self.chance.draws
-        return self._unit_paths(units, draws, ("hectares", self.paths.region), signs=(1, -1))
+        return self._unit_paths(units, ("hectares", self.paths.region), signs=(1, -1))
 
     def total(self, area_ha: np.ndarray) -> np.ndarray:
         """(years, draws) in t C: the sum over the units, with normal errors.
@@ -49,48 +48,54 @@ class PathSampler:
         Shared errors add up in full. The units' own errors sum to one normal series, whose covariance is
         the sum of theirs, so the cost does not grow with the number of units.
         """
-        paths, draws = self.paths, np.arange(self.chance.draws)
+        paths, only_cell = self.paths, np.zeros(self.chance.draws, int)
         cell_ha = np.bincount(paths.weather_cell, area_ha, paths.weather_impulse.shape[1])
         impulse = np.einsum("lcs,c->ls", paths.weather_impulse, cell_ha)[:, None]
-        total = (paths.mean @ area_ha)[:, None] + self._weather(impulse, np.zeros_like(draws), draws)
+        total = (paths.mean @ area_ha)[:, None] + self._weather(impulse, only_cell)
         own_covariance = np.zeros((len(paths.years), len(paths.years)))
         for error, shared in zip(paths.errors, self._shared_series, strict=True):
             sd_t_c = error.sd * area_ha
             total += np.sqrt(error.shared) * sd_t_c.sum(1, keepdims=True) * shared
             own_covariance += (1 - error.shared) * (sd_t_c @ sd_t_c.T) * (error.factor @ error.factor.T)
         own_covariance += np.diag(JITTER * own_covariance.diagonal() + np.finfo(np.float32).tiny)
-        normals = self.chance.generator("total", paths.region).standard_normal(total.shape)
+        normals = self.chance.normals(total.shape, "total", paths.region)
         return np.maximum(total + np.linalg.cholesky(own_covariance) @ normals, paths.lowest)
 
     def _unit_paths(
-        self, units: np.ndarray, draws: np.ndarray, purpose: tuple[int | str, ...], signs: tuple[int, ...]
+        self, units: np.ndarray, purpose: tuple[int | str, ...], signs: tuple[int, ...]
     ) -> np.ndarray:
-        """(years, signs x paths): path i is that of `units[i]` in world `draws[i]`."""
-        paths = self.paths
-        deviation = np.zeros((len(paths.years), len(units)))
+        """(years, signs x paths): path i is that of `units[i]`, and the paths go through the draws in turn."""
+        paths, n_years = self.paths, len(self.paths.years)
+        by_round = units.reshape(-1, self.chance.draws)
+        scores = np.zeros((n_years, *by_round.shape))  # all errors together, in standard deviations
         for error, shared in zip(paths.errors, self._shared_series, strict=True):
-            normals = np.sqrt(error.shared) * shared[:, draws]
+            normals = np.sqrt(error.shared) * shared[:, None]
             if error.shared < 1:
-                shape = (error.factor.shape[1], len(units))
-                own = self.chance.generator(error.name, *purpose).standard_normal(shape)
-                normals += np.sqrt(1 - error.shared) * error.factor @ own
-            deviation += error.sd[:, units] * normals
-        # The normal errors are bent to the shape of held-out errors, so each year has calibrated quantiles.
-        sd = self._sd[:, units]
-        scores = deviation / np.maximum(sd, np.finfo(float).tiny)
-        centre = paths.mean[:, units] + self._weather(paths.weather_impulse, paths.weather_cell[units], draws)
-        mirrored = [centre + sd * np.interp(sign * scores, *paths.error_shape) for sign in signs]
-        return np.maximum(np.hstack(mirrored), paths.lowest)
+                own = self.chance.normals((error.factor.shape[1], len(units)), error.name, *purpose)
+                normals = normals + np.dot(np.sqrt(1 - error.shared) * error.factor, own).reshape(
+                    scores.shape
+                )
+            part = (error.sd / np.maximum(self._sd, np.finfo(float).tiny)).take(by_round, 1)
+            part *= normals
+            scores += part
+        scores, sd = scores.reshape(n_years, -1), self._sd.take(units, 1)
+        centre = paths.mean.take(units, 1) + self._weather(paths.weather_impulse, paths.weather_cell[units])
+        stocks = np.empty((n_years, len(signs), len(units)))
+        for position, sign in enumerate(signs):
+            # Normal errors are bent to the shape of held-out errors, so each year has calibrated quantiles.
+            stocks[:, position] = centre + sd * _interpolated(sign * scores, *paths.error_shape)
+        return np.maximum(stocks, paths.lowest, out=stocks).reshape(n_years, -1)
 
-    def _weather(self, impulse: np.ndarray, cells: np.ndarray, draws: np.ndarray) -> np.ndarray:
-        """(years, paths): the sum of what is left of each resampled year's impulse."""
-        effect = np.zeros((len(self.paths.years), len(draws)))
+    def _weather(self, impulse: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """(years, paths): the sum of what is left of each resampled year's impulse, in each path's cell."""
+        effect = np.zeros((len(self.paths.years), len(cells)))
         n_years, n_cells, n_sources = impulse.shape
         by_cell_and_source = impulse.reshape(n_years, n_cells * n_sources)
+        first_of_cell = n_sources * cells.reshape(-1, self.chance.draws)
         for year in range(n_years):
             remaining = n_years - year
-            chosen = cells * n_sources + self.source_years[year, draws]
-            effect[-remaining:] += by_cell_and_source[:remaining].take(chosen, 1)
+            chosen = (first_of_cell + self.source_years[year]).ravel()
+            effect[-remaining:] += by_cell_and_source[:remaining].take(chosen, 1, mode="wrap")
         return effect
 
     @cached_property
@@ -106,3 +111,14 @@ class PathSampler:
     def _sd(self) -> np.ndarray:
         """(years, units): the standard deviation of all errors together."""
         return np.sqrt(sum((error.sd**2 for error in self.paths.errors), np.zeros(self.paths.mean.shape)))
+
+
+def _interpolated(x: np.ndarray, knots: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """`np.interp`, which is slow on random numbers. Counting the few knots below each one needs no search."""
+    piece = np.zeros(x.shape, np.uint8)
+    for knot in knots:
+        piece += (x > knot).view(np.uint8)
+    slopes = np.r_[0, np.diff(values) / np.diff(knots), 0]
+    intercepts = np.r_[values[0], values - slopes[1:] * knots]
+    piece = piece.astype(np.intp)
+    return intercepts.take(piece) + slopes.take(piece) * x

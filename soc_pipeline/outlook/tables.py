@@ -1,5 +1,7 @@
 """Tables of the baseline's outlook."""
 
+from functools import cache
+
 import numpy as np
 import pyarrow as pa
 
@@ -30,6 +32,7 @@ _RESAMPLED = Column("resampled", FLAG, "Reaches past the given weather, so years
 _EXTRAPOLATED = Column("extrapolated", FLAG, "Reaches past the last year of the baseline's runs.")
 
 
+@cache
 def quantile_names(pattern: str) -> list[str]:
     return [pattern.format(statistic_name(level)) for level in BAND_LEVELS]
 

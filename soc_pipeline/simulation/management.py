@@ -29,6 +29,7 @@ class ScenarioManagement:
 
     def __init__(self, scenarios: Sequence[Farming]) -> None:
         self._scenarios = scenarios
+        self._stacked: dict[str, np.ndarray] = {}
         self.crops = scenarios[0].crops
         self.land_share = self.stacked("land_share").T
         self.harvest_t_dm_ha = self.land_share * self.stacked("yield_t_dm_ha").T
@@ -41,7 +42,9 @@ class ScenarioManagement:
 
     def stacked(self, name: str) -> np.ndarray:
         """A field of `Farming`, with the scenarios on the first axis."""
-        return np.array([getattr(farming, name) for farming in self._scenarios])
+        if name not in self._stacked:
+            self._stacked[name] = np.array([getattr(farming, name) for farming in self._scenarios])
+        return self._stacked[name]
 
     @cached_property
     def straw_removed_t_dm_ha(self) -> np.ndarray:

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from soc_pipeline.contracts.weather import MONTH_KEY
 from soc_pipeline.simulation.combinations import farming_scenarios, scenario_name
 from soc_pipeline.simulation.farming import Farming, farming_today
 from soc_pipeline.simulation.management import ScenarioManagement
@@ -50,7 +52,7 @@ class RegionScenarios:
             rows[0]["model"],
         )
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(map(scenario_name, self.combinations))
 
@@ -63,7 +65,7 @@ class RegionLand:
     cropland_ha: np.ndarray
     soil: dict[str, np.ndarray]  # the arguments of `Topsoil` that the study can supply
     weather_cells: np.ndarray
-    monthly: pd.DataFrame  # `weather_monthly` of those cells, with PET
+    monthly: pd.DataFrame  # WEATHER_VARIABLES of those cells, laid out as in `weather_monthly`
 
     @classmethod
     def of(cls, simus: pd.DataFrame, monthly: pd.DataFrame) -> Self:
@@ -84,6 +86,7 @@ class RegionLand:
         monthly = _of_cells(monthly, cells)
         if "pet_mm" not in monthly or monthly.pet_mm.hasnans:
             monthly = with_pet(monthly, simus)
+        monthly = monthly.filter(["climate", *MONTH_KEY, *WEATHER_VARIABLES])
         usable = np.isin(cells, cells_with_weather(monthly))
         values, counts = np.unique(cells[usable], return_counts=True)
         cells = np.where(usable, cells, values[counts.argmax()]).astype(int)

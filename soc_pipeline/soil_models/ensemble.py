@@ -6,7 +6,6 @@ from typing import Literal, get_args
 import numpy as np
 
 from soc_pipeline.core.errors import InputError
-from soc_pipeline.soil_models import amg, ipcc
 from soc_pipeline.soil_models.blocks import UnitBlock, UnitBlocks
 from soc_pipeline.soil_models.drivers import FieldManagement, SoilWeather, Topsoil
 
@@ -41,7 +40,11 @@ def simulate_soil_carbon(
 
 
 def _run(model: SoilModelName, block: UnitBlock) -> np.ndarray:
-    from soc_pipeline.soil_models import rothc  # loads numba, which a process that only reads CROPS can spare
+    from soc_pipeline.soil_models import (
+        amg,
+        ipcc,
+        rothc,
+    )  # they load numba, which reading CROPS does not need
 
     return {"ensemble": _ensemble, "rothc": rothc.run, "amg": amg.run, "ipcc": ipcc.run}[model](block)
 
