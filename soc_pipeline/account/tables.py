@@ -5,7 +5,7 @@ from soc_pipeline.core.schema import FLAG, FLOAT, REGION, SCENARIO, SIMU_ID, Col
 
 USER_COSTS = Table(
     "user_costs",
-    "The study's cost table, resolved to SimUs, and the typical cost of cover crops that it gives none for.",
+    "The study's cost table by SimU, plus the built-in practices' own costs or cover crops' typical cost.",
     key=("simu_id", "scenario"),
     columns=(
         SIMU_ID,

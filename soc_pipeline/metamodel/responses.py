@@ -34,6 +34,10 @@ from soc_pipeline.metamodel.tables import MODEL_ARRAYS
 from soc_pipeline.metamodel.terms import ManagementTerms
 from soc_pipeline.metamodel.weather import FUTURE_FROM
 
+# Gives the region's rows of a table, or those of some columns that it has; None if there is no such table.
+ReadColumns = Callable[[Table, Sequence[str] | None], pa.Table | None]
+
+STOCK = "soc_t_c_ha"
 STUDY_WEATHER = "the study's weather"  # the name of a future whose weather is given without one
 SAME_AMENDMENT = 0.05  # amounts that differ by a smaller share are the same dose; a judgement
 REDUCED_TILLAGE_NAMES = re.compile(r"min|reduc|conserv|mulch|strip|shallow|^[mr]t$", re.IGNORECASE)
@@ -43,14 +47,14 @@ PLOUGHING_NAMES = re.compile(r"^(plough|plow|conv|full)", re.IGNORECASE)
 class ModelResponses:
     """Fulfils `contracts.responses.Responses`, which documents its attributes and methods.
 
-    `read_flows` is called once, and only if flows or the runs' own gains are wanted, since reading the runs
-    costs more than all the rest. `scenarios` is the region's part of that table.
+    `scenarios` is the region's part of that table. The runs are read once, and only if flows or their own
+    gains are wanted, since that costs more than all the rest.
     """
 
-    def __init__(
-        self, model: RegionModel, scenarios: pd.DataFrame, read_flows: Callable[[], RegionFlows]
-    ) -> None:
-        self._flows = cache(read_flows)
+    def __init__(self, model: RegionModel, scenarios: pd.DataFrame, read: ReadColumns) -> None:
+        columns = (*KEY_COLUMNS, *COLUMNS)
+        self._flows = cache(lambda: RegionFlows(model, read(HYPERCUBE, columns), read(HARVESTS, columns)))
+        self._stock_of_rows = cache(lambda: np.asarray(cast(pa.Table, read(HYPERCUBE, [STOCK]))[STOCK]))
         self.region, self.scenarios, self.simulator = model.region, model.scenarios, simulator_of(scenarios)
         self.first_year, self.last_simulated_year = model.first_year, model.last_simulated_year
         position = {name: row for row, name in enumerate(scenarios["scenario"])}
@@ -125,7 +129,7 @@ class ModelResponses:
             made[:] = False
         asked = np.where(made, years - runs.years.start, 0)
         stock, constant = (
-            runs.of("soc_t_c_ha", each)[..., asked][self._units]
+            runs.of(self._stock_of_rows(), each)[..., asked][self._units]
             for each in (group, runs.named(THROUGHOUT, climate))
         )
         stock[usual] = constant[usual]
@@ -158,18 +162,14 @@ class ModelResponses:
         return {"start_year": conditions.start_year, "stop_year": conditions.stop_year, "climate": climate}
 
 
-def model_responses(read: Callable[[Table, Sequence[str] | None], pa.Table | None]) -> ModelResponses | None:
+def model_responses(read: ReadColumns) -> ModelResponses | None:
     """A region's responses, given a way to read columns of its tables. None without a model of effects."""
     arrays = read(MODEL_ARRAYS, None)
     if arrays is None or not len(arrays) or not (model := model_from_arrays(arrays)).has_baseline:
         return None
-    scenarios, columns = read(SCENARIOS, None), (*KEY_COLUMNS, "soc_t_c_ha", *COLUMNS)
+    scenarios = read(SCENARIOS, None)
     assert scenarios is not None
-    return ModelResponses(
-        model,
-        scenarios.to_pandas(),
-        lambda: RegionFlows(model, read(HYPERCUBE, columns), read(HARVESTS, columns)),
-    )
+    return ModelResponses(model, scenarios.to_pandas(), read)
 
 
 def by_kind(terms: ManagementTerms, parts: np.ndarray, levers: np.ndarray) -> dict[PracticeKind, np.ndarray]:

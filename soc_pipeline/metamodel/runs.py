@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 from scipy.sparse import coo_array
 
 from soc_pipeline.contracts.responses import Conditions
-from soc_pipeline.metamodel.gaps import fill
 
 RUN_LABELS = ("climate", "start_year", "end_year")  # each may be absent
 KEY_COLUMNS = ("simu_id", "scenario", "year", *RUN_LABELS)
@@ -82,9 +81,10 @@ class Runs:
         It is (labels x SimUs x scenarios, years), so its product with a weight for each year gives sums.
         """
         chosen, n_runs = self._rows_of(conditions), self.shape[0] * self.shape[1]
-        values = self.rows[column].to_numpy()[chosen]
+        values = self.rows[column]
+        values = (values.fill_null(0) if values.null_count else values).to_numpy()[chosen]
         place = label[chosen] * n_runs + self._run[chosen], self._year[chosen]
-        return coo_array((fill(values, 0), place), (n_labels * n_runs, self.shape[2]))
+        return coo_array((values, place), (n_labels * n_runs, self.shape[2]))
 
     def rows_by_scenario(self, conditions: Conditions) -> np.ndarray:
         """(scenarios,): how many rows each has under these conditions."""

@@ -64,7 +64,7 @@ class PathSampler:
     def _unit_paths(
         self, units: np.ndarray, purpose: tuple[int | str, ...], signs: tuple[int, ...]
     ) -> np.ndarray:
-        """(years, signs x paths): path i is that of `units[i]`, and the paths go through the draws in turn."""
+        """(years, signs x paths): path i is that of `units[i]`. The paths take the draws in turn."""
         paths, n_years = self.paths, len(self.paths.years)
         by_round = units.reshape(-1, self.chance.draws)
         scores = np.zeros((n_years, *by_round.shape))  # all errors together, in standard deviations

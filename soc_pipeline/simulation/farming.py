@@ -60,8 +60,7 @@ class Farming:
     spare_t_c_ha: Mapping[str, float]  # what is left of the supplies of compost and of manure
     new_ley_share: float = 0.0
     adopted_share: Mapping[str, float] = field(default_factory=dict)  # the land that each practice has taken
-    cost_eur_ha: float = 0.0  # of the practices themselves, as are the emissions
-    emissions_t_co2e_ha: float = 0.0
+    emissions_t_co2e_ha: float = 0.0  # of the practices themselves
 
     def land(self, crops: np.ndarray) -> float:
         """The share of the arable land under the flagged crops."""

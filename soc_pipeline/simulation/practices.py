@@ -198,6 +198,5 @@ def adopt(farming: Farming, practice: Practice) -> Farming:
         added_t_c_ha=added_t_c_ha,
         spare_t_c_ha=spare_t_c_ha,
         adopted_share={**changed.adopted_share, practice.name: land_share},
-        cost_eur_ha=changed.cost_eur_ha + land_share * practice.cost_eur_ha_yr,
         emissions_t_co2e_ha=changed.emissions_t_co2e_ha + land_share * practice.emissions_t_co2e_ha_yr,
     )

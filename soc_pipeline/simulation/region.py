@@ -44,7 +44,7 @@ class RegionScenarios:
     def from_tables(cls, crop_areas: pa.Table, todays_practice: pa.Table, practices: pa.Table) -> Self:
         """From the region's rows of the tables with these names."""
         (figures,) = todays_practice.drop_columns("region").to_pylist()
-        terms = [field.name for field in fields(Practice) if field.name != "name"]
+        terms = [field.name for field in fields(Practice) if field.name in practices.column_names]
         rows = practices.to_pylist()
         return cls.of(
             farming_today(crop_areas.to_pandas(), TodaysPractice(**figures)),

@@ -185,7 +185,6 @@ class SimulatedResponses:
             contract.COMPOST_C: brought_t_c_ha("compost"),
             contract.IMPORTED_STRAW_C: brought_t_c_ha("straw"),
             contract.ERODED_C: nothing,
-            contract.PRACTICE_COST: management.stacked("cost_eur_ha"),
             contract.PRACTICE_EMISSIONS: management.stacked("emissions_t_co2e_ha"),
         }
         return Flows(

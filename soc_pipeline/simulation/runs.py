@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from soc_pipeline.core.errors import InputError, InStudy, Problems, some
+from soc_pipeline.core.errors import InputError, InStudy, some
 from soc_pipeline.core.notes import Notes
-from soc_pipeline.core.places import listed_places
 from soc_pipeline.simulation.doubt import room_relative_sds
 from soc_pipeline.simulation.farming import Farming, farming_today
 from soc_pipeline.simulation.practices import BUILT_IN, SUPPLY_OF_MATERIAL
@@ -46,7 +46,7 @@ def simulate_regions(
     simus: pd.DataFrame, crop_areas: pd.DataFrame, monthly: pd.DataFrame, settings: Simulation, notes: Notes
 ) -> Iterator[RegionRuns]:
     """Every scenario on every unit, for each region that has crops, soil and weather."""
-    _check_places(simus, settings)
+    settings.check_places({*simus.region.dropna(), *simus.country.dropna()})
     history = with_pet(weather_of(monthly), simus)
     simus = _complete_regions(simus, crop_areas, history, notes)
     years = simulated_years(history)
@@ -84,21 +84,21 @@ def simulated_years(history: pd.DataFrame) -> range:
     return range(first, first + RECENT_YEARS)
 
 
-def _check_places(simus: pd.DataFrame, settings: Simulation) -> None:
-    known, problems = {*simus.region.dropna(), *simus.country.dropna()}, Problems()
-    sections = {"today": settings.today} | {
-        f"practices.{name}": own for name, own in settings.practices.items()
-    }
-    for section, figures in sections.items():
-        for key, setting in figures:
-            if unknown := [place for place in listed_places(setting) if place not in known]:
-                problems.add(
-                    InStudy(
-                        f"simulation.{section}.{key}: no unit lies in a region or country {some(unknown)}. "
-                        f"Use codes such as {some(sorted(known), 6)}."
-                    )
-                )
-    problems.refuse()
+def scenario_costs(practices: pa.Table, simus: pd.DataFrame, settings: Simulation) -> pd.DataFrame:
+    """The rows of `scenario_costs`: the sum of each practice's cost times the land that it takes."""
+    settings.check_places({*simus.region.dropna(), *simus.country.dropna()})
+    countries = simus.groupby("region").country.first()
+    places = zip(practices["practice"].to_pylist(), practices["region"].to_pylist(), strict=True)
+    per_ha = [settings.practice_in(name, region, countries[region]).cost_eur_ha_yr for name, region in places]
+    row, taken = pc.list_parent_indices(practices["in_scenarios"]), pc.list_flatten(practices["in_scenarios"])
+    costs = pa.table(
+        {
+            "region": practices["region"].take(row),
+            "scenario": pc.struct_field(taken, "scenario"),
+            "cost_eur_ha_yr": np.take(per_ha, row) * pc.struct_field(taken, "land_share").to_numpy(),
+        }
+    )
+    return costs.to_pandas().groupby(["region", "scenario"], as_index=False).sum()
 
 
 def _complete_regions(

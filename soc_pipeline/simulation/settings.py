@@ -1,12 +1,13 @@
 """The `[simulation]` section of the study file."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Annotated, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from soc_pipeline.core.errors import some
-from soc_pipeline.core.places import at_place
+from soc_pipeline.core.errors import InStudy, Problems, some
+from soc_pipeline.core.places import at_place, listed_places
 from soc_pipeline.core.settings import Section
 from soc_pipeline.simulation.combinations import JOINER, TODAY, count_combinations
 from soc_pipeline.simulation.practices import BUILT_IN, Practice
@@ -100,6 +101,36 @@ class Simulation(Section):
     @property
     def practice_names(self) -> list[str]:
         return [name for name in {**BUILT_IN, **self.practices} if name not in self.leave_out]
+
+    def check_places(self, known: Collection[str]) -> None:
+        """Refuse a table by place that names a region or country which is not among the `known`."""
+        problems = Problems()
+        sections = {"today": self.today} | {f"practices.{name}": own for name, own in self.practices.items()}
+        for section, figures in sections.items():
+            for key, setting in figures:
+                if unknown := [place for place in listed_places(setting) if place not in known]:
+                    problems.add(
+                        InStudy(
+                            f"simulation.{section}.{key}: no unit lies in a region or country "
+                            f"{some(unknown)}. Use codes such as {some(sorted(known), 6)}."
+                        )
+                    )
+        problems.refuse()
+
+    def without_costs(self) -> Self:
+        """The settings that bear on the soil, so that a new cost needs no new simulation.
+
+        A practice of the study's own keeps a cost of 0 wherever it had one, since it has room only there.
+        """
+        practices = {}
+        for name, terms in self.practices.items():
+            kept = {key: value for key, value in terms if value is not None and key != "cost_eur_ha_yr"}
+            if name not in BUILT_IN:
+                cost = terms.cost_eur_ha_yr
+                kept["cost_eur_ha_yr"] = dict.fromkeys(cost, 0.0) if isinstance(cost, dict) else 0.0
+            if kept:
+                practices[name] = PracticeTerms(**kept)
+        return self.model_copy(update={"practices": practices})
 
     def practice_in(self, name: str, region: str, country: str) -> Practice:
         """The practice's figures in a region. One of the study's own has no room where it has no cost."""

@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from soc_pipeline.core.schema import FLOAT, REGION, TEXT, Column, Table
+from soc_pipeline.core.schema import FLOAT, REGION, SCENARIO, TEXT, Column, Table
 
 TODAYS_PRACTICE = Table(
     "todays_practice",
@@ -39,7 +39,6 @@ PRACTICES = Table(
         ),
         Column("gain_t_c_ha", FLOAT, "Gain on that land after 20 years, in the recorded weather.", "t/ha"),
         Column("room_sd_pct", FLOAT, "Relative SD of all that it does, from today's practice.", "%"),
-        Column("cost_eur_ha_yr", FLOAT, "Cost besides fertiliser, grain and straw.", "EUR/ha/yr"),
         Column("emissions_t_co2e_ha_yr", FLOAT, "Its own emissions, as CO2e.", "t/ha/yr"),
         Column("harvest_change_pct", FLOAT, "Change in the harvest.", "%"),
         Column("n_change_kg_ha", FLOAT, "Change in yearly mineral N.", "kg/ha"),
@@ -47,5 +46,16 @@ PRACTICES = Table(
         Column("material", TEXT, "What that carbon is."),
         Column("land_pct", FLOAT, "Most of the cropland that it may take.", "%", (0, 100)),
         Column("model", TEXT, "The soil model that simulates it."),
+    ),
+)
+
+SCENARIO_COSTS = Table(
+    "scenario_costs",
+    "What the practices of each built-in scenario cost, besides fertiliser, grain and straw.",
+    key=("region", "scenario"),
+    columns=(
+        REGION,
+        SCENARIO,
+        Column("cost_eur_ha_yr", FLOAT, "Per hectare of all the cropland, treated or not.", "EUR/ha/yr"),
     ),
 )

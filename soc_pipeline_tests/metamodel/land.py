@@ -10,7 +10,6 @@ from soc_pipeline.app.building import build
 from soc_pipeline.app.steps import epic, geo, metamodel, observations
 from soc_pipeline.app.study import load_study
 from soc_pipeline.metamodel.cube import read_cube
-from soc_pipeline.metamodel.harvest import RegionFlows
 from soc_pipeline.metamodel.pools import fit_pools
 from soc_pipeline.metamodel.region import RegionInputs, fit_region
 from soc_pipeline.metamodel.responses import ModelResponses
@@ -90,7 +89,9 @@ class Fitted:
 
     def responses(self):
         runs, scenarios = pa.Table.from_pandas(self.land.runs), self.land.tables()["scenarios"]
-        return ModelResponses(self.model, scenarios, lambda: RegionFlows(self.model, runs))
+        return ModelResponses(
+            self.model, scenarios, lambda table, _: runs if table.name == "hypercube" else None
+        )
 
 
 def build_models(study, until="regional"):

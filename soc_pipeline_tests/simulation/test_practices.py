@@ -58,7 +58,7 @@ def test_a_ley_displaces_harvests_and_takes_no_straw_or_cover_crop():
         assert both.adopted_share[name] == pytest.approx(kept * found[name,].adopted_share[name])
     harvest = ScenarioManagement([found[()], found["ley",]]).harvest_t_dm_ha
     np.testing.assert_allclose(harvest[:, 1], harvest[:, 0] * [kept, kept, kept, 1, 1])
-    assert both.cost_eur_ha == pytest.approx(kept * (-26 * 0.18 + 90 * 0.22))
+    assert both.emissions_t_co2e_ha == pytest.approx(kept * 0.11 * 0.22)
 
 
 def test_no_till_lowers_the_yield_of_what_it_sows():
@@ -133,12 +133,18 @@ def test_a_practice_of_the_studys_own():
     found = scenarios(practices={"clover": own})
     clover = found["clover",]
     assert len(found) == 144 and len(combinations(BUILT_IN)) == 72
-    assert (
-        clover.added_t_c_ha["green_manure"],
-        clover.cost_eur_ha,
-        clover.emissions_t_co2e_ha,
-    ) == pytest.approx((0.1, 14, 0.04))
+    assert (clover.added_t_c_ha["green_manure"], clover.emissions_t_co2e_ha) == pytest.approx((0.1, 0.04))
     assert Simulation(practices={"clover": own}).practice_in("clover", "DE11", "DE").land_pct == 0  # no cost
+
+
+def test_costs_do_not_bear_on_the_soil_but_for_where_a_practice_has_one():
+    def soil_settings(straw, clover):
+        own = {"clover": {"carbon_t_c_ha_yr": 0.5, "cost_eur_ha_yr": clover}}
+        return Simulation(practices=own | straw).without_costs()
+
+    usual = soil_settings({}, {"FR": 70})
+    assert soil_settings({"straw": {"cost_eur_ha_yr": 5}}, {"FR": 90}) == usual
+    assert [usual.practice_in("clover", f"{code}11", code).land_pct for code in ("FR", "DE")] == [100, 0]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Whole studies on the synthetic files: the manual's example, and each way of making units."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,9 +12,11 @@ from soc_pipeline.app.building import build
 from soc_pipeline.app.europe.demo import write_demo
 from soc_pipeline.app.steps.metamodel import lake_responses
 from soc_pipeline.app.study import load_study
-from soc_pipeline.contracts.responses import Conditions
+from soc_pipeline.contracts.responses import PRACTICE_EMISSIONS, Conditions
 from soc_pipeline.core.errors import InputError
+from soc_pipeline.lake.store import Store
 from soc_pipeline.simulation.region import RegionScenarios
+from soc_pipeline.simulation.settings import PracticeTerms
 from soc_pipeline.soil_models import SoilWeather, Topsoil, simulate_soil_carbon
 from soc_pipeline_tests.test_docs import follow
 
@@ -97,9 +101,26 @@ def test_responses_repeat_the_hypercube_and_their_parts_add_up(lake):
         and (gain[:, straw, 2] < gain[:, straw, 1]).all()
     )
     assert not parts["tillage"][:, straw].any() and not parts["added_carbon"][:, no_till].any()
-    cost = [responses.flows(2030, last, timed).amounts["practice_cost_eur_ha"] for last in (2039, 2049)]
-    np.testing.assert_allclose(cost[1], cost[0] / 2)
+    emitted = [responses.flows(2030, last, timed).amounts[PRACTICE_EMISSIONS] for last in (2039, 2049)]
+    np.testing.assert_allclose(emitted[1], emitted[0] / 2)
     np.testing.assert_allclose(responses.subset(slice(1, 2)).gain([2039], timed).mean[0, :, 0], gain[1, :, 1])
+
+
+def test_a_new_cost_reaches_the_options_and_simulates_nothing(lake, tmp_path):
+    shutil.copytree(lake.root, tmp_path / "lake")
+    study = load_study(lake.manifest["study_file"])
+    cost = {"cover_crop": PracticeTerms(cost_eur_ha_yr={"XA11": 60})}
+    study = study.model_copy(update={"simulation": study.simulation.model_copy(update={"practices": cost})})
+    assert not build(study, tmp_path / "lake", workers=1, until="regional")
+    before, after = (Store(root).records() for root in (lake.root, tmp_path / "lake"))
+    rebuilt = {key for key, record in after.items() if record.recipe and record.recipe != before[key].recipe}
+    assert {step for step, _ in rebuilt} == {"scenario_costs", "user_costs", "options"}
+
+    room = lake.sql("from practices where region = 'XA11'").set_index("practice").room_pct / 100
+    options = open_lake(tmp_path / "lake").sql("from options where scenario = 'straw + cover_crop'")
+    found = options.query("region == 'XA11'").practice_cost_eur_ha_yr
+    assert len(found) and room.cover_crop > 0
+    np.testing.assert_allclose(found, -26 * room.straw + 60 * room.cover_crop)
 
 
 def test_combinations_are_simulated_not_added(lake):

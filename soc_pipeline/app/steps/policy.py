@@ -25,6 +25,7 @@ from soc_pipeline.lake.step import Check, Job, Step
 from soc_pipeline.policy.option_tables import OPTION_PATHS, OPTION_QUANTILES, OPTION_RESPONSES, OPTIONS
 from soc_pipeline.policy.settings import OptionSettings, Period, Policy, PolicySettings
 from soc_pipeline.policy.tables import POLICY_SUMMARY, POLICY_TABLES
+from soc_pipeline.simulation.tables import SCENARIO_COSTS
 from soc_pipeline.sources.crops.tables import CROP_AREAS
 from soc_pipeline.sources.readers.paths import unfolded
 
@@ -113,6 +114,9 @@ def user_costs(job: Job, settings: CostSettings) -> None:
             headers = job.headers.setdefault("costs", {})
             stated = read_costs(job.sources["costs"], table, simus, scenarios, job.notes, headers)
     problems.refuse()
+    if job.has(SCENARIO_COSTS):  # the built-in practices' own costs add to those of the table
+        own = simus[["simu_id", "region"]].merge(job.read(SCENARIO_COSTS))
+        stated = pd.concat([stated, own]).groupby(["simu_id", "scenario", "region"], as_index=False).sum()
     if (rows := with_typical_costs(stated, settings.costs, simus, scenarios, job.notes)) is not None:
         job.write(USER_COSTS, rows)
 
@@ -255,7 +259,7 @@ STEPS: tuple[Step, ...] = (
         "ingest",
         user_costs,
         writes=(USER_COSTS,),
-        reads=(SIMUS, SCENARIOS, *_WITH_CROPS),
+        reads=(SIMUS, SCENARIOS, SCENARIO_COSTS, *_WITH_CROPS),
         when=lambda study: study.has_runs,
         settings=_cost_settings,
         sources=lambda study: (

@@ -19,7 +19,7 @@ from soc_pipeline.outlook.tables import BASELINE_PERIODS, BASELINE_YEARS
 from soc_pipeline.outputs.report.settings import ReportSettings
 from soc_pipeline.outputs.report.tables import REPORT_PARTS
 from soc_pipeline.policy.tables import POLICY_REGION_PATHS, POLICY_RESCORING, POLICY_TABLES
-from soc_pipeline.simulation.tables import PRACTICES, TODAYS_PRACTICE
+from soc_pipeline.simulation.tables import PRACTICES, SCENARIO_COSTS, TODAYS_PRACTICE
 from soc_pipeline.trials import tables as trials
 
 _LASTING_READS = (
@@ -30,6 +30,7 @@ _LASTING_READS = (
         SCENARIOS,
         TODAYS_PRACTICE,
         PRACTICES,
+        SCENARIO_COSTS,
         BASELINE_YEARS,
         BASELINE_PERIODS,
     ),

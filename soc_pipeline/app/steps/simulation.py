@@ -17,7 +17,7 @@ from soc_pipeline.core.errors import InputError, InStudy
 from soc_pipeline.core.schema import Table
 from soc_pipeline.lake.step import Job, Step
 from soc_pipeline.simulation.settings import DEPTH_CM, Simulation
-from soc_pipeline.simulation.tables import PRACTICES, TODAYS_PRACTICE
+from soc_pipeline.simulation.tables import PRACTICES, SCENARIO_COSTS, TODAYS_PRACTICE
 from soc_pipeline.sources.crops.settings import Crops, SoilClasses
 from soc_pipeline.sources.crops.tables import CROP_AREAS
 from soc_pipeline.sources.geo.files import files_to_open
@@ -168,7 +168,7 @@ class RunSettings:
 
 def _run_settings(study: Study, part: str) -> RunSettings:
     assert study.simulation
-    return RunSettings(study.simulation, study.exclude_regions, geo.soil_depth_cm(study))
+    return RunSettings(study.simulation.without_costs(), study.exclude_regions, geo.soil_depth_cm(study))
 
 
 def simulation(job: Job, settings: RunSettings) -> None:
@@ -191,6 +191,14 @@ def simulation(job: Job, settings: RunSettings) -> None:
         (SCENARIOS, TODAYS_PRACTICE, PRACTICES), zip(*small_tables, strict=True), strict=True
     ):
         job.write(table, pa.concat_tables(pieces))
+
+
+def scenario_costs(job: Job, settings: Simulation) -> None:
+    """What each scenario's practices cost. It is a step of its own, so that a new cost simulates nothing."""
+    from soc_pipeline.simulation import runs
+
+    simus = job.read(SIMUS, ["region", "country"])
+    job.write(SCENARIO_COSTS, runs.scenario_costs(job.arrow(PRACTICES), simus, settings))
 
 
 def simulated_responses(rows: Callable[[Table], pa.Table]) -> Responses | None:
@@ -249,5 +257,14 @@ STEPS: tuple[Step, ...] = (
         reads=(SIMUS, CROP_AREAS, WEATHER_MONTHLY),
         when=lambda study: study.simulation is not None,
         settings=_run_settings,
+    ),
+    Step(
+        "scenario_costs",
+        "ingest",
+        scenario_costs,
+        writes=(SCENARIO_COSTS,),
+        reads=(PRACTICES, SIMUS),
+        when=lambda study: study.simulation is not None,
+        settings=lambda study, part: study.simulation,
     ),
 )

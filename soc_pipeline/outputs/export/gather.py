@@ -8,7 +8,6 @@ from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 
-import loky
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -22,8 +21,8 @@ from soc_pipeline.contracts.simus import has_systems, users_ids
 from soc_pipeline.core.errors import InputError, InStudy, some
 from soc_pipeline.core.schema import FLOAT, Column, Table
 from soc_pipeline.core.unit_ids import SYSTEM_LABELS
+from soc_pipeline.lake.process import local_pool
 from soc_pipeline.lake.query import Lake
-from soc_pipeline.lake.workers import ONE_THREAD
 from soc_pipeline.metamodel.model import RegionModel
 from soc_pipeline.metamodel.store import load_model
 from soc_pipeline.metamodel.tables import COEFFICIENTS, MODEL_COVARIATES
@@ -187,7 +186,7 @@ def _working_on(
     tasks: Iterable[RegionExport], scratch: Path, workers: int
 ) -> Iterator[list[Future[RegionPieces]]]:
     """The tasks' jobs, in their order. None is running once the context ends."""
-    with loky.ProcessPoolExecutor(workers, env=ONE_THREAD) if workers > 1 else ThreadPoolExecutor(1) as pool:
+    with local_pool(workers) if workers > 1 else ThreadPoolExecutor(1) as pool:
         jobs = [pool.submit(_export_region, task, scratch) for task in tasks]
         try:
             yield jobs

@@ -15,7 +15,7 @@ from soc_pipeline.outputs.report.blocks import Block, Field, Figure, Fold, Listi
 from soc_pipeline.outputs.report.maps import level_map
 from soc_pipeline.outputs.report.results import Results
 from soc_pipeline.outputs.report.wording import CO2E, amount, change, count, exact, span, typeset, variable
-from soc_pipeline.simulation.tables import PRACTICES, TODAYS_PRACTICE
+from soc_pipeline.simulation.tables import PRACTICES, SCENARIO_COSTS, TODAYS_PRACTICE
 from soc_pipeline.sources.geo.weighting import weighted_means
 
 
@@ -117,6 +117,8 @@ def _assumed(results: Results) -> Iterator[Listing]:
     """What the built-in soil models were told, as means over the land."""
     cropland_ha = results[SIMUS].groupby("region").cropland_ha.sum()
     practices = results[PRACTICES].assign(cropland_ha=lambda rows: rows.region.map(cropland_ha))
+    practices = practices.merge(results[SCENARIO_COSTS].rename(columns={"scenario": "practice"}))
+    practices["cost_eur_ha_yr"] /= practices.room_pct.replace(0, 100) / 100  # per hectare that it takes
     room_ha = practices.cropland_ha * practices.room_pct / 100
     per_ha = (
         Field("cost_eur_ha_yr", "Own cost", "EUR/ha a year"),
