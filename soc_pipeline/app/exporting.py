@@ -41,7 +41,7 @@ def export(ledger: Ledger, folder: Path | None = None, formats: Collection[str] 
 
 def export_lake(study: Study, lake: Lake, folder: Path, formats: Collection[str]) -> list[Path]:
     """The same, from a lake that is taken to be current."""
-    from soc_pipeline.outlook.generator import modelled_simus
+    from soc_pipeline.metamodel.store import modelled_simus
     from soc_pipeline.outputs.export.gather import ExportedStudy
     from soc_pipeline.outputs.export.write import write_export
 

@@ -8,15 +8,16 @@ import numpy as np
 import pandas as pd
 
 from soc_pipeline.contracts.responses import CarbonPaths, Conditions
+from soc_pipeline.contracts.simus import users_ids
 from soc_pipeline.core.errors import InputError, some
 from soc_pipeline.core.schema import YEAR
 from soc_pipeline.lake.query import Lake
 from soc_pipeline.metamodel.model import RegionModel
 from soc_pipeline.metamodel.paths import carbon_paths
-from soc_pipeline.metamodel.store import load_model
+from soc_pipeline.metamodel.store import load_model, modelled_simus
 from soc_pipeline.metamodel.terms import Management
 from soc_pipeline.outlook.chance import Chance
-from soc_pipeline.outlook.generator import SimulatedPaths, modelled_simus
+from soc_pipeline.outlook.generator import SimulatedPaths
 from soc_pipeline.outlook.settings import MAX_VALUES, Outlook
 
 
@@ -133,13 +134,12 @@ def _chosen_simus(
     lake: Lake, regions: Collection[str] | None, simu_ids: Collection[int] | None
 ) -> pd.DataFrame:
     simus = modelled_simus(lake)
-    for column, given in (("region", regions), ("simu_id", simu_ids)):
+    for name, given in (("region", regions), ("simu_id", simu_ids)):
         if given is not None:
             asked = [given] if isinstance(given, str | Integral) else list(given)
-            if not asked or (unknown := sorted(set(asked) - set(simus[column]), key=str)):
-                fault = (
-                    f"There is no model for {column} {some(unknown)}" if asked else f"No {column} is given"
-                )
-                raise InputError(f"{fault}. Choose among {some(simus[column].unique())}.")
-            simus = simus[simus[column].isin(asked)]
+            known = simus.region if name == "region" else users_ids(simus)
+            if not asked or (unknown := sorted(set(asked) - set(known), key=str)):
+                fault = f"There is no model for {name} {some(unknown)}" if asked else f"No {name} is given"
+                raise InputError(f"{fault}. Choose among {some(known.unique())}.")
+            simus = simus[known.isin(asked)]
     return simus

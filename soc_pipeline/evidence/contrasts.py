@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from soc_pipeline.evidence.errors import JUDGED_YEAR
+from soc_pipeline.lake import parquet
 from soc_pipeline.soil_models.carbon_inputs import SHOOT_C_SHARE
 
 MOST_ROWS = 5_000_000  # beyond this, evenly spread regions stand for the whole hypercube
@@ -106,10 +106,7 @@ def _run_summaries(files: Sequence[Path], contrasts: pd.DataFrame) -> pd.DataFra
     columns = ["simu_id", "region", "scenario", "year", "soc_t_c_ha", "start_year", "end_year", *_MEANS]
     wanted = pc.field("scenario").isin(sorted({*contrasts.scenario, *contrasts.reference}))
     wanted &= pc.field("year") < (contrasts.first_year + contrasts.years).max()
-    pieces = []
-    for file in files:
-        with file.open("rb") as stream:
-            pieces.append(pq.ParquetFile(stream).read(columns, use_threads=False).filter(wanted))
+    pieces = [parquet.read([file], columns).filter(wanted) for file in files]
     rows = pa.concat_tables(pieces, promote_options="default").to_pandas().reindex(columns=columns)
     rows = rows.merge(contrasts[["region", "first_year", "years"]].drop_duplicates())
     last_year = rows.first_year + rows.years - 1

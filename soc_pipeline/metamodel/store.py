@@ -5,12 +5,15 @@ from dataclasses import MISSING, fields, is_dataclass
 from typing import Any, get_origin
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
+from soc_pipeline.contracts.simus import SIMUS
 from soc_pipeline.core.errors import InputError
+from soc_pipeline.core.unit_ids import for_steps
 from soc_pipeline.lake.query import Lake
 from soc_pipeline.metamodel.model import RegionModel
-from soc_pipeline.metamodel.tables import MODEL_ARRAYS
+from soc_pipeline.metamodel.tables import MODEL_ARRAYS, MODEL_SIMUS
 
 _COLUMNS = {"f": "numbers", "i": "integers", "U": "labels"}  # by numpy's kinds
 
@@ -21,6 +24,18 @@ def load_model(lake: Lake, region: str) -> RegionModel:
     if not len(rows):
         raise InputError(f"The lake has no pools model of region {region!r}.")
     return model_from_arrays(rows)
+
+
+def modelled_simus(lake: Lake) -> pd.DataFrame:
+    """The rows of `simus` that have a model and a baseline, under the ids that the models know them by."""
+    if MODEL_SIMUS.name in lake.tables:
+        models = for_steps(lake.arrow(MODEL_SIMUS.name, columns=["simu_id", "baseline"])).to_pandas()
+        simus = for_steps(lake.arrow(SIMUS.name)).to_pandas()
+        if len(simus := simus[simus.simu_id.isin(models.simu_id[models.baseline.notna()])]):
+            return simus
+    raise InputError(
+        f"{lake.root} has no model of a baseline. Run a study that has runs and a baseline first."
+    )
 
 
 def model_from_arrays(rows: pa.Table) -> RegionModel:

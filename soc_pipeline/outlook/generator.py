@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from soc_pipeline.contracts.responses import CarbonPaths
-from soc_pipeline.core.errors import InputError
-from soc_pipeline.lake.query import Lake
+from soc_pipeline.contracts.simus import has_systems, users_ids
+from soc_pipeline.core.unit_ids import UNIT_ID
 from soc_pipeline.outlook.chance import Chance
 from soc_pipeline.outlook.process import PathSampler
 from soc_pipeline.outlook.tables import climate_label
@@ -18,7 +18,7 @@ from soc_pipeline.outlook.tables import climate_label
 class SimulatedPaths:
     """Nothing is simulated until it is asked for. Draw d is one possible world, the same in every frame."""
 
-    simus: pd.DataFrame  # simu_id, region and cropland_ha
+    simus: pd.DataFrame  # the chosen rows of `simus`, as steps read them
     paths_of: Callable[[str, np.ndarray], CarbonPaths]  # given a region and some of its SimUs
     response: str
     years: range
@@ -27,21 +27,25 @@ class SimulatedPaths:
     def frames(self, rows: int = 1_000_000) -> Iterator[pd.DataFrame]:
         """A row per SimU, draw and year, in frames of at most `rows` rows or else one SimU."""
         step = max(rows // (self.chance.draws * len(self.years)), 1)
-        for sampler, _ in self._regions():
-            simu_ids, common = sampler.paths.simu_ids, self._common_columns(sampler)
+        for sampler, simus in self._regions():
+            common, keys = self._common_columns(sampler), pd.DataFrame({"simu_id": users_ids(simus)})
+            if has_systems(simus):
+                keys = keys.assign(**{UNIT_ID: simus.simu_id}, system=simus.system.astype("category"))
             outside = self._asked_years(sampler.paths.find_extrapolated()).T
-            for start in range(0, len(simu_ids), step):
-                positions = np.arange(start, min(start + step, len(simu_ids)))
+            for start in range(0, len(simus), step):
+                positions = np.arange(start, min(start + step, len(simus)))
                 values = np.stack([self._asked_years(sampler.simu(i)).T for i in positions.tolist()])
                 frame = common.take(np.tile(common.index, len(positions))).reset_index(drop=True)
-                frame.insert(0, "simu_id", np.repeat(simu_ids[positions], len(common)))
+                for place, name in enumerate(keys):
+                    frame.insert(place, name, keys[name].array[positions].repeat(len(common)))
                 frame[f"{self.response}_t_c_ha"] = values.ravel()
                 frame["extrapolated"] = np.broadcast_to(outside[positions, None], values.shape).ravel()
                 yield frame
 
     def totals(self) -> Iterator[pd.DataFrame]:
         """For each region, a row per draw and year with the total over its chosen SimUs' cropland."""
-        for sampler, area_ha in self._regions():
+        for sampler, simus in self._regions():
+            area_ha = simus.cropland_ha.to_numpy()
             outside = self._asked_years(sampler.paths.find_extrapolated()).any(1)
             yield self._common_columns(sampler).assign(
                 cropland_ha=area_ha.sum(),
@@ -49,11 +53,11 @@ class SimulatedPaths:
                 extrapolated=np.tile(outside, self.chance.draws),
             )
 
-    def _regions(self) -> Iterator[tuple[PathSampler, np.ndarray]]:
-        """Each region's sampler and its SimUs' cropland."""
+    def _regions(self) -> Iterator[tuple[PathSampler, pd.DataFrame]]:
+        """Each region's sampler and its SimUs."""
         for region, simus in self.simus.groupby("region"):
             paths = self.paths_of(str(region), simus.simu_id.to_numpy())
-            yield PathSampler(paths, self.chance), simus.cropland_ha.to_numpy()
+            yield PathSampler(paths, self.chance), simus
 
     def _asked_years(self, by_year: np.ndarray) -> np.ndarray:
         return by_year[-len(self.years) :]
@@ -76,17 +80,3 @@ class SimulatedPaths:
                 "climate": pd.Categorical(climate_label(paths.climate, np.array([False, True])))[resampled],
             }
         )
-
-
-def modelled_simus(lake: Lake) -> pd.DataFrame:
-    """The rows of `simus` that have a model and a baseline."""
-    if "model_simus" in lake.tables:
-        simus = lake.sql("""
-            select simu_id, region, cropland_ha, lon, lat from simus
-            semi join (from model_simus where baseline is not null) using (simu_id) order by simu_id
-        """)
-        if len(simus):
-            return simus
-    raise InputError(
-        f"{lake.root} has no model of a baseline. Run a study that has runs and a baseline first."
-    )
