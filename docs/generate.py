@@ -14,6 +14,7 @@ from pydantic_core import to_jsonable_python
 
 from soc_pipeline.app.pipeline import TABLES
 from soc_pipeline.app.steps import (
+    crops,
     epic,
     evidence,
     geo,
@@ -44,7 +45,7 @@ _SHARED: dict[type[Section], str] = {
 _TOPICS = {
     "Policies and their options": (policy,),
     "Land, weather and measurements": (geo, weather, observations),
-    "Runs": (epic, simulation),
+    "Runs": (epic, crops, simulation),
     "Field evidence": (evidence,),
     "Meta-models and the outlook": (metamodel, outlook),
     "Field trials": (trials,),

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from soc_pipeline.app.steps import (
+    crops,
     epic,
     evidence,
     export,
@@ -23,6 +24,7 @@ _MODULES = (
     weather,
     geo,
     epic,
+    crops,
     simulation,
     observations,
     evidence,

@@ -88,9 +88,10 @@ def _with_standard_errors(soc: pd.DataFrame, notes: Notes) -> pd.DataFrame:
     assumed = np.where(soc.plots == 1, SE_OF_ONE_PLOT, SE_OF_A_MEAN) * soc.soc_t_c_ha
     is_stated = soc.se_t_c_ha > 0
     if not is_stated.all():
+        which = f"{(~is_stated).sum():,}" if is_stated.any() else "any"
         notes.add(
             "assumption",
-            f"{(~is_stated).sum():,} of the experiments' {len(soc):,} stocks have no standard error. "
+            f"No standard error is given for {which} of the experiments' {len(soc):,} stocks. "
             f"It is taken as {100 * SE_OF_ONE_PLOT:g} % of the stock for a single plot, "
             f"and else as {100 * SE_OF_A_MEAN:g} %.",
         )

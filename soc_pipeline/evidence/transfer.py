@@ -84,8 +84,9 @@ def tell_errors(errors: pd.DataFrame, simulator: str, notes: Notes) -> None:
             "warning" if abs(row.bias) > row.local_sd else "result",
             f"At {row.n_locations} location{'s' * (row.n_locations > 1)}, the measured effect of "
             f"{_KIND_WORDS[row.kind]} is {bias} {'above' if row.bias > 0 else 'below'} that of {simulator}. "
-            "Central figures are not rescaled. Unless the study states its own errors, intervals are centred "
-            f"{centre} the simulated effect, with a shared error of {shared} and a local one of {local}.",
+            "Central figures are not rescaled. Unless the study states its own errors, policies' intervals "
+            f"are centred {centre} the simulated effect, with an error of {shared} that all regions share "
+            f"and one of {local} for each region.",
             topic="simulator_error",
         )
 

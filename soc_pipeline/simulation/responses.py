@@ -59,44 +59,45 @@ class SimulatedResponses:
     correction_relative_sd = 0.0
     measured_kinds: tuple[PracticeKind, ...] = ()
 
-    def __init__(self, land: RegionLand, shared: RegionBasis) -> None:
-        self._land, self._shared, self._made = land, shared, shared.scenarios
+    def __init__(self, land: RegionLand, basis: RegionBasis) -> None:
+        self._land, self._basis, self._scenarios = land, basis, basis.scenarios
         self._stocks: dict[tuple[int, int | None], np.ndarray] = {}
-        self._weathers: dict[int, SoilWeather] = {}
-        self.region: str = shared.runs["region"]
-        self.simulator: str = shared.runs["simulator"]
+        self._weather: SoilWeather | None = None  # under every climate, to the end of `_years`
+        self.region: str = basis.runs["region"]
+        self.simulator: str = basis.runs["simulator"]
         self.simu_ids = land.simu_ids
-        self.scenarios = self._made.names
+        self.scenarios = self._scenarios.names
         self.practices: tuple[str, ...] = ("", *self.scenarios[1:])
         self.baseline: np.ndarray = np.zeros(len(land.simu_ids), int)
-        self.first_year: int = shared.runs["first_year"]
-        self.last_simulated_year: int = shared.runs["last_year"]
-        self.climates: tuple[str, ...] = tuple(climate_names(land.monthly, shared.warming)) or (
+        self.first_year: int = basis.runs["first_year"]
+        self.last_simulated_year: int = basis.runs["last_year"]
+        self._years = range(self.first_year, self.last_simulated_year + 1)  # it grows with what is asked
+        self.climates: tuple[str, ...] = tuple(climate_names(land.monthly, basis.warming)) or (
             contract.TODAYS_CLIMATE,
         )
-        self.n_rate_kg_ha = self._each_unit(self._made.management.n_applied_kg_ha)
+        self.n_rate_kg_ha = self._each_unit(self._scenarios.management.n_applied_kg_ha)
         self.available, self.treated_share = self._available(), self._treated_share()
         self.tillage_share, self.room_relative_sd = self._tillage_share(), self._room_relative_sd()
 
     def subset(self, units: np.ndarray | slice) -> "SimulatedResponses":
         if np.array_equal(self.simu_ids[units], self.simu_ids):
             return self
-        return SimulatedResponses(self._land.subset(units), self._shared)
+        return SimulatedResponses(self._land.subset(units), self._basis)
 
     def _available(self) -> np.ndarray:
         """A scenario is no option if one of its practices has no room."""
-        shares = self._made.management.stacked("adopted_share")
+        shares = self._scenarios.management.stacked("adopted_share")
         return self._each_unit(np.array([all(adopted.values()) for adopted in shares]))
 
     def _treated_share(self) -> np.ndarray:
         """The share of the unit that takes any of the scenario's practices, if they fall independently."""
-        shares = self._made.management.stacked("adopted_share")
+        shares = self._scenarios.management.stacked("adopted_share")
         return self._each_unit(
             np.array([1 - math.prod(1 - x for x in each.values()) for each in shares], float)
         )
 
     def _tillage_share(self) -> np.ndarray:
-        management = self._made.management
+        management = self._scenarios.management
         no_till, reduced = management.stacked("no_till_share"), management.stacked("reduced_till_share")
         spared = no_till + REDUCED_AS_SHARE_OF_NO_TILL * reduced
         return self._each_unit(
@@ -108,7 +109,7 @@ class SimulatedResponses:
 
         g is a practice's gain on the land that it takes, and s its `room_sd_pct`.
         """
-        shares, rows = self._made.management.stacked("adopted_share"), self._shared.practices
+        shares, rows = self._scenarios.management.stacked("adopted_share"), self._basis.practices
         parts = np.abs(
             [[each.get(row["practice"], 0) * row["gain_t_c_ha"] for each in shares] for row in rows]
         )
@@ -123,12 +124,14 @@ class SimulatedResponses:
             raise StepError(
                 f"the simulation begins in {self.first_year}, so it has no stock for {min(years)}."
             )
-        stocks = self._simulated(conditions, int(max(years)))[..., positions]
+        stocks = self._simulated(conditions, int(max(years)))
         if conditions.climate is None:
-            return SimulatedCarbon(stocks.mean(axis=0), len(quantiles))
+            return SimulatedCarbon(stocks[..., positions].mean(axis=0), len(quantiles))
         if conditions.climate not in self.climates:
             raise StepError(f"there is no climate '{conditions.climate}'. Choose from {some(self.climates)}.")
-        return SimulatedCarbon(stocks[self.climates.index(conditions.climate)], len(quantiles))
+        return SimulatedCarbon(
+            stocks[self.climates.index(conditions.climate)][..., positions], len(quantiles)
+        )
 
     def gain(
         self, years: Sequence[int], conditions: Conditions = THROUGHOUT, quantiles: Sequence[float] = ()
@@ -151,7 +154,7 @@ class SimulatedResponses:
     ) -> Mapping[Material, np.ndarray]:
         gain = self.gain(years, conditions).mean
         practices: dict[Material, list[str]] = {"straw": ["straw"]}
-        for practice in self._made.practices:
+        for practice in self._scenarios.practices:
             if practice.carbon_t_c_ha_yr and practice.material != GROWN_IN_THE_FIELD:
                 practices.setdefault(FATE_OF_MATERIAL.get(practice.material, "manure"), []).append(
                     practice.name
@@ -159,7 +162,7 @@ class SimulatedResponses:
         return {material: self._due_to(names, gain) for material, names in practices.items()}
 
     def flows(self, first_year: int, last_year: int, conditions: Conditions = THROUGHOUT) -> Flows:
-        management = self._made.management
+        management = self._scenarios.management
         followed = self._followed(conditions, np.arange(first_year, last_year + 1)).mean()
         nothing = np.zeros(len(self.scenarios))
 
@@ -203,7 +206,7 @@ class SimulatedResponses:
 
     def _due_to(self, practices: Iterable[str], gain: np.ndarray) -> np.ndarray:
         """Each scenario's gain less that of the same scenario without these practices."""
-        return gain - gain[:, positions_without(self._made.combinations, frozenset(practices))]
+        return gain - gain[:, positions_without(self._scenarios.combinations, frozenset(practices))]
 
     def _followed(self, conditions: Conditions, years: np.ndarray) -> np.ndarray:
         return (years >= (conditions.start_year or self.first_year)) & (
@@ -212,15 +215,16 @@ class SimulatedResponses:
 
     def _simulated(self, conditions: Conditions, last_year: int) -> np.ndarray:
         """Stocks as (climates, units, scenarios, years), from the start to `last_year` or later."""
-        key = (conditions.start_year or self.first_year, conditions.stop_year)
-        years = range(self.first_year, max(last_year, self.last_simulated_year, *self._weathers) + 1)
-        if key not in self._stocks or self._stocks[key].shape[-1] <= last_year - self.first_year + 1:
-            if years[-1] not in self._weathers:
-                self._weathers = {years[-1]: self._land.weather(years, self.climates, self._shared.warming)}
-            followed = self._followed(conditions, np.array(years))
-            stocks = self._land.stocks(self._made, self._weathers[years[-1]], followed)
+        if self._weather is None or last_year > self._years[-1]:
+            self._years = range(self.first_year, max(last_year, self._years[-1]) + 1)
+            self._weather = self._land.weather(self._years, self.climates, self._basis.warming)
+            self._stocks.clear()
+        timing = (conditions.start_year or self.first_year, conditions.stop_year)
+        if timing not in self._stocks:
+            followed = self._followed(conditions, np.array(self._years))
+            stocks = self._land.stocks(self._scenarios, self._weather, followed)
             start = np.broadcast_to(self._land.soil["soc_t_c_ha"][:, None, None], (*stocks.shape[:3], 1))
             if sum(kept.nbytes for kept in self._stocks.values()) > KEPT_BYTES:
                 self._stocks.clear()
-            self._stocks[key] = np.concatenate([start, stocks], axis=-1)
-        return self._stocks[key]
+            self._stocks[timing] = np.concatenate([start, stocks], axis=-1)
+        return self._stocks[timing]

@@ -17,7 +17,7 @@ from soc_pipeline.app.study import load_study
 from soc_pipeline.contracts.responses import TODAYS_CLIMATE
 from soc_pipeline.core.errors import InputError
 from soc_pipeline.outputs.export import write
-from soc_pipeline.outputs.export.labels import gams_labels
+from soc_pipeline.outputs.export.gams import gams_labels
 from soc_pipeline_tests.export.conftest import KEYS, read_layer, with_export
 from soc_pipeline_tests.outlook.conftest import ODD_NAMES
 

@@ -14,7 +14,7 @@ from soc_pipeline_tests.export.conftest import read_layer, with_export
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
-    """Four SimUs, each with a rainfed system and an irrigated one whose stocks and effects are twice as large."""
+    """Four SimUs, each with a rainfed system and an irrigated one that has twice the carbon."""
     folder = tmp_path_factory.mktemp("systems")
     path = write_demo(folder, regions=1, simus_per_region=4)
     runs = pd.read_parquet(folder / "hypercube.parquet").assign(irrigation="rf")
@@ -23,7 +23,8 @@ def built(tmp_path_factory):
     (folder / "systems.csv").write_text("irrigation,share\nrf,0.75\nir,0.25\n")
     text = path.read_text().split("[[policies]]")[0]
     path.write_text(text.replace("[epic]\n", '[epic]\nsystems = { path = "systems.csv" }\n'))
-    assert not build(study := load_study(path), folder / "lake", workers=1, until="summary")
+    study = load_study(path)
+    assert not build(study, folder / "lake", workers=1, until="summary")
     return study, open_lake(folder / "lake")
 
 

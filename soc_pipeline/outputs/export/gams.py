@@ -1,6 +1,10 @@
 """GAMS include text, and the symbols that it shares with GDX."""
 
-from collections.abc import Iterator, Mapping
+import hashlib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -11,15 +15,49 @@ from pyarrow import csv
 
 from soc_pipeline.core.text import inert
 from soc_pipeline.outputs.export.csv_text import seven_digits, write_rows
-from soc_pipeline.outputs.export.labels import gams_labels, gams_text
 from soc_pipeline.outputs.export.sheets import Contents, Sheet
 
 PREFIX = "soc_"  # keeps our symbols apart from those of the model that includes them
 LABELS = "soc_labels.csv"
+MAX_LABEL, MAX_TEXT = 63, 255  # GAMS's limits, in characters
+# Printable ASCII, less quotes and what GAMS may act on while it reads a line: % $ \ and the comma.
+_UNSAFE = re.compile(r"""[^ -~]|["'%$\\,]""")
+
+
+def gams_labels(texts: Iterable[str], reserved: Collection[str]) -> dict[str, str]:
+    """Each text itself if GAMS can hold it and tell it from the others; or else its likeness and a digest.
+
+    GAMS ignores case, across all sets. `reserved` texts keep their spelling whatever they resemble.
+    """
+    distinct = dict.fromkeys([*reserved, *texts])
+    alike = Counter(text.lower() for text in distinct)
+
+    def label(text: str) -> str:
+        plain = 0 < len(text) <= MAX_LABEL and text == text.strip() and not _UNSAFE.search(text)
+        if text in reserved or (plain and alike[text.lower()] == 1):
+            return text
+        likeness = _UNSAFE.sub("_", gams_text(text))[: MAX_LABEL - 11].strip()
+        digest = hashlib.sha256(text.encode()).hexdigest()
+        while True:
+            made = f"{likeness}_{digest[:10]}"
+            if not alike[made.lower()]:
+                alike[made.lower()] = 1
+                return made
+            digest = hashlib.sha256(digest.encode()).hexdigest()
+
+    return {text: label(text) for text in distinct}
+
+
+def gams_text(text: str) -> str:
+    """Explanatory text that is safe between double quotes and in a comment."""
+    bare = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
+    return _UNSAFE.sub(lambda found: found[0] if found[0] in ",'" else "_", bare)[:MAX_TEXT]
 
 
 @dataclass(frozen=True)
 class Symbols:
+    """The sets of an export, and the GAMS label of each of their elements."""
+
     sets: dict[str, dict[str, str]]  # by name: each element's text, with its description
     labels: dict[str, str]  # by text, in the order in which GAMS first meets them
 
@@ -57,6 +95,7 @@ def relabelled(key: pa.ChunkedArray, labels: Mapping[str, str] | Mapping[str, in
 
 
 def domain(sheet: Sheet) -> list[str]:
+    """The sets over which a sheet's parameter is declared."""
     return [PREFIX + name for name in (*sheet.keys, f"{sheet.name}_item")]
 
 
