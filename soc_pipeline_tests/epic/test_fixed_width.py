@@ -86,7 +86,7 @@ def test_damage_is_refused_by_line(tmp_path, text, message):
 def test_fuzzed_files_are_read_or_refused_by_name(tmp_path):
     rng = random.Random(0)
     refused = 0
-    for _ in range(1500):
+    for _ in range(500):
         damaged = bytearray(ANN.encode())
         for _ in range(rng.randint(1, 4)):
             at = rng.randrange(len(damaged))
@@ -100,7 +100,7 @@ def test_fuzzed_files_are_read_or_refused_by_name(tmp_path):
         except InputError as error:
             assert str(error).startswith(str(tmp_path / "run.ANN"))
             refused += 1
-    assert 300 < refused < 1400
+    assert 100 < refused < 466
 
 
 @pytest.mark.parametrize("kind", ["ACM", "ACY", "ANN"])

@@ -22,6 +22,7 @@ def folder(tmp_path_factory):
     (folder / "examples").symlink_to(ROOT / "examples")
     example = (ROOT / "docs/how-to/epic.md").read_text(encoding="utf-8").split("\n## ")[1]
     with chdir(folder), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LOKY_MAX_CPU_COUNT", "1")  # each further process would spend seconds on its imports
         for language, code in re.findall(r"```(\w+)\n(.*?)```", example, re.S):
             if language in FILES:
                 Path(FILES[language]).write_text(code)

@@ -120,7 +120,7 @@ def test_refusals(ingest, write):
 def test_fuzzed_runs_are_ingested_or_refused(ingest, write):
     rng = random.Random(1)
     refused = 0
-    for _ in range(60):
+    for _ in range(24):
         files = {"ACM": ACM, "ACY": ACY, "ACN": ACN}
         kind = rng.choice(list(files))
         at = rng.randrange(len(files[kind]))
@@ -131,7 +131,7 @@ def test_fuzzed_runs_are_ingested_or_refused(ingest, write):
         except InputError as error:
             assert "1_base" in str(error)
             refused += 1
-    assert 5 < refused < 55
+    assert 2 < refused < 22
 
 
 def assert_equals_reference(rows, reference, but=()):

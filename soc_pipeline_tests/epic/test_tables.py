@@ -34,8 +34,10 @@ def test_rows_and_scenarios(ingest, cube):
     assert result.job.notes == []
 
 
-@pytest.mark.parametrize("kind", ["csv", "parquet"])
-def test_order_pieces_threads_and_spilling_change_no_byte(ingest, cube, tmp_path, monkeypatch, kind):
+@pytest.mark.parametrize(("kind", "few_stretches"), [("csv", 0), ("parquet", 2)])
+def test_order_pieces_threads_and_spilling_change_no_byte(
+    ingest, cube, tmp_path, monkeypatch, kind, few_stretches
+):
     expected = ingest(cube).bytes
     for start in range(4):
         piece = cube.sample(frac=1, random_state=0)[start::4]
@@ -43,6 +45,7 @@ def test_order_pieces_threads_and_spilling_change_no_byte(ingest, cube, tmp_path
         piece.to_csv(path, index=False) if kind == "csv" else piece.to_parquet(path)
     monkeypatch.setattr(split, "BUFFER_BYTES", 200)
     monkeypatch.setattr(split, "DEAL_ROWS", 6)
+    monkeypatch.setattr(split, "_FEW_STRETCHES", few_stretches)
     assert ingest(path=f"piece*.{kind}", threads=3).bytes == expected
 
 
@@ -117,11 +120,7 @@ def test_scenarios_from_names_and_the_study(ingest, cube, tmp_path):
     }
     result = ingest(path="*.gz", name_pattern="soc_(?P<scenario>.*)", scenarios=stated)
     assert result.scenarios["practice"].tolist() == ["base", "notill"]
-    assert result.note("yield_t_dm_ha").simu_ids == (
-        1,
-        2,
-        3,
-    )
+    assert result.note("yield_t_dm_ha").simu_ids == (1, 2, 3)
     assert_allclose(result.scenarios[["n_applied_kg_ha", "residue_retention_pct"]], [[80, np.nan], [90, 60]])
 
 
@@ -197,9 +196,10 @@ def test_files_split_by_variable_are_joined(ingest, cube, tmp_path):
 def test_the_files_own_regions(ingest, cube):
     placed = cube.assign(zone=cube["simu_id"].map({1: "AA", 2: "AA", 3: "BB"}))
     columns = {"region": "zone"}
-    assert ingest(placed, regions={}, columns=columns).bytes == ingest(cube).bytes
+    expected = ingest(cube).bytes
+    assert ingest(placed, regions={}, columns=columns).bytes == expected
     result = ingest(placed.replace({"BB": "B9"}), columns=columns)
-    assert result.bytes == ingest(cube).bytes
+    assert result.bytes == expected
     assert result.note("B9 (here BB)").simu_ids == (3,)
 
 
@@ -226,12 +226,12 @@ def test_units_that_leave_each_value_possible(ingest, cube):
 @pytest.mark.parametrize("name", ["a%41", "a?b", "a!b", "a\\b", os.fsdecode(b"caf\xe9")], ids=ascii)
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
 def test_any_legal_name_is_read_also_through_a_linked_folder(ingest, cube, tmp_path, name, kind):
-    expected = ingest(cube, path=f"cube.{kind}").bytes
     for folder in ("runs", "elsewhere"):
         (tmp_path / folder).mkdir()
-    (tmp_path / f"cube.{kind}").rename(tmp_path / "elsewhere" / f"{name}.{kind}")
+    content = cube.to_csv(index=False).encode() if kind == "csv" else cube.to_parquet()
+    (tmp_path / "elsewhere" / f"{name}.{kind}").write_bytes(content)
     (tmp_path / "runs" / name).symlink_to(tmp_path / "elsewhere")
-    assert ingest(path="runs").bytes == expected
+    pd.testing.assert_frame_equal(ingest(path="runs").rows[cube.columns], cube)
 
 
 def test_labels_that_look_the_same_are_the_same(ingest, cube, tmp_path):

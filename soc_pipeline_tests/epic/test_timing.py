@@ -83,10 +83,12 @@ def test_an_undeclared_period_is_refused_and_the_remedy_mends_it(ingest, period,
 
 
 @pytest.mark.parametrize("decimals", [0, 1, 2])
-@pytest.mark.parametrize("rate", [0.002, 0.005, 0.02, 0.05])
-def test_a_slow_effect_is_no_late_start(ingest, decimals, rate):
-    slow = run("more", soc_t_c_ha=(50 + rate * (YEARS - 1999)).round(decimals))
-    assert "start_year" not in ingest(pd.concat([run(), slow])).rows
+def test_a_slow_effect_is_no_late_start(ingest, decimals):
+    slow = [
+        run(f"gains {rate}", soc_t_c_ha=(50 + rate * (YEARS - 1999)).round(decimals))
+        for rate in (0.002, 0.005, 0.02, 0.05)
+    ]
+    assert "start_year" not in ingest(pd.concat([run(), *slow])).rows
 
 
 @pytest.mark.parametrize(("right", "typed"), [(2000, 1890), (2009, 1999), (2012, 2102), (2003, 2030)])

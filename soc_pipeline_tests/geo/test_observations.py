@@ -1,36 +1,57 @@
+import tomllib
+
 import geopandas as gpd
+import numpy as np
 import pandas as pd
 import pytest
 import shapely
 from numpy.testing import assert_allclose
 
 from soc_pipeline.core.errors import InputError
+from soc_pipeline.core.notes import Notes
+from soc_pipeline.sources.geo.footprint import Footprint
+from soc_pipeline.sources.geo.ground import Ground
+from soc_pipeline.sources.observations.ingest import read_observations
+from soc_pipeline.sources.observations.settings import Observations, ObservationSettings
+from soc_pipeline.sources.projection import LON_LAT, reproject
 
+SIMU = shapely.box(11, 48, 12, 49)
 LUCAS = 'columns = { soc_pct = { name = "OC", unit = "g/kg" } }'
 HEADER = "Depth,POINTID,OC,TH_LAT,TH_LONG,SURVEY_DATE,LC0_Desc\n"
 CROPLAND = "0-20 cm,1,18,48.2,11.2,14-06-18,Cropland\n0-20 cm,2,22,48.4,11.4,27-08-18,Cropland\n"
 
 
 @pytest.fixture
-def observe(case):
-    """Reads a survey in one SimU, which covers 11-12 E and 48-49 N."""
+def notes():
+    return Notes()
+
+
+@pytest.fixture
+def observe(tmp_path, notes):
+    """Reads a survey in the one SimU."""
 
     def read(text, settings=LUCAS, path="survey.csv", **soil):
-        soil = {name: [value] for name, value in ({"bulk_density_g_cm3": 1.3} | soil).items() if value}
-        simus = gpd.GeoDataFrame(
-            {"simu_id": [1], "region": "DE21", **soil}, geometry=[shapely.box(11, 48, 12, 49)], crs=4326
-        )
-        simus.to_file(case.folder / "simus.gpkg")
+        soil = {name: value for name, value in ({"bulk_density_g_cm3": 1.3} | soil).items() if value}
+        simus = pd.DataFrame({"simu_id": [1], "region": "DE21", "area_ha": 8e5, "cropland_ha": 8e5, **soil})
+        ground = Ground(np.array([1]), Footprint.of_polygons(reproject(np.array([SIMU]), LON_LAT)))
         if text:
-            (case.folder / path).write_text(text)
-        case.run(f'[observations]\npath = "{path}"\n{settings}')
-        return case.table("observations")
+            (tmp_path / path).write_text(text)
+        section = Observations(path=path, **tomllib.loads(settings))
+        return read_observations(
+            [tmp_path / path], ObservationSettings(section, 30, ()), simus, ground, None, notes, {}
+        )
 
     return read
 
 
-def test_lucas_as_published(observe):
-    rows = observe(HEADER + CROPLAND)
+def test_lucas_as_published(case):
+    simus = gpd.GeoDataFrame(
+        {"simu_id": [1], "region": "DE21", "bulk_density_g_cm3": 1.3}, geometry=[SIMU], crs=4326
+    )
+    simus.to_file(case.folder / "simus.gpkg")
+    (case.folder / "survey.csv").write_text(HEADER + CROPLAND)
+    case.run(f'[observations]\npath = "survey.csv"\n{LUCAS}')
+    rows = case.table("observations")
     assert_allclose(rows[["year", "depth_cm", "soc_t_c_ha"]], [[2018, 20, 70.2], [2018, 20, 85.8]])
 
 
@@ -44,9 +65,9 @@ def test_lucas_as_published(observe):
         "20-30 cm,3,9,48.6,11.6,15-06-18,Cropland",
     ],
 )
-def test_other_samples_neither_count_nor_refuse(observe, case, other):
+def test_other_samples_neither_count_nor_refuse(observe, notes, other):
     assert observe(HEADER + CROPLAND + other)["soc_t_c_ha"].mean() == pytest.approx(78)
-    assert case.named("Measurements are left out") == []
+    assert sum("Measurements are left out" in note.message for note in notes) == 1
 
 
 def test_land_cover_codes_tell_orchards_from_fields(observe):
@@ -103,6 +124,6 @@ def test_a_vector_file_gives_what_its_table_gives(observe, case, path):
 
 def test_one_impossible_sample_is_named_and_the_remedy_mends_it(observe):
     text = HEADER + CROPLAND + "0-20 cm,3,9999,48.6,11.6,15-06-18,Cropland"
-    with pytest.raises(InputError, match=r"survey\.csv: sample 3 has soc_pct = 9999.*missing = \[9999\]"):
+    with pytest.raises(InputError, match=r"survey\.csv: soc_pct of sample 3 holds 9999.*missing = \[9999\]"):
         observe(text)
     assert len(observe(text, f"{LUCAS}\nmissing = [9999]")) == 2

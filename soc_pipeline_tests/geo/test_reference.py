@@ -1,5 +1,7 @@
 """Real files against their published or independently computed values."""
 
+from functools import cache
+
 import geopandas as gpd
 import numpy as np
 import pandas as pd
@@ -10,13 +12,17 @@ from numpy.testing import assert_allclose
 
 from soc_pipeline.app.study import load_study
 from soc_pipeline.core.errors import InputError
+from soc_pipeline.core.notes import Notes
 from soc_pipeline.sources.geo.regions import read_regions
+from soc_pipeline.sources.geo.simus import read_simus
+from soc_pipeline.sources.geo.sites import place_simus
 
 NUTS_2021 = "geo/nuts/NUTS_RG_20M_2021_4326_LEVL_2.geojson"
+read_once = cache(gpd.read_file)
 
 
 def regions_as_simus(case, reference, *codes):
-    regions = gpd.read_file(reference / NUTS_2021).set_index("NUTS_ID").loc[list(codes), ["geometry"]]
+    regions = read_once(reference / NUTS_2021).set_index("NUTS_ID").loc[list(codes), ["geometry"]]
     regions.assign(simu_id=range(1, len(codes) + 1)).to_file(case.folder / "simus.gpkg")
 
 
@@ -51,8 +57,12 @@ def test_the_studies_give_the_expected_simus(case, reference, name, count):
 def test_every_nuts_edition(case, reference, file, count, codes):
     (case.folder / "s.csv").write_text("simu_id,lon,lat,area_ha\n1,1.7,47.5,9\n2,14.07,52.62,9")
     study = case.study(f"[simus]\npath = 's.csv'\n[regions]\npath = '{reference}/geo/nuts/{file}'")
-    assert len(read_regions(study.files(study.regions.path), study.regions)) == count
-    assert case.run_study(study).region.fillna("").tolist() == codes
+    boundaries = read_regions(study.files(study.regions.path), study.regions)
+    assert len(boundaries) == count
+    sites, _ = place_simus(
+        read_simus([case.folder / "s.csv"], study.simus), boundaries, study.regions, Notes()
+    )
+    assert sites.region.fillna("").tolist() == codes
 
 
 def test_a_level_of_a_mixed_file_and_true_areas(case, reference):

@@ -1,5 +1,7 @@
 """Forms of SimUs, and the rules for their region, weather cell and baseline."""
 
+import shutil
+
 import geopandas as gpd
 import numpy as np
 import pandas as pd
@@ -12,7 +14,7 @@ from pyproj import Geod, Transformer
 from soc_pipeline.app.steps.geo import STEPS
 from soc_pipeline.core.errors import InputError
 
-from .conftest import X0, Y0, box_km
+from .conftest import X0, Y0, Case, box_km
 
 REGIONS = '[regions]\npath = "regions.gpkg"\n'
 IDS = np.array([[7, 7, 9], [7, 0, 9], [9, 7, 7]])
@@ -24,10 +26,17 @@ def lon_lat(x_km, y_km):
     )
 
 
-@pytest.fixture(autouse=True)
-def three_regions(case):
+@pytest.fixture(scope="module")
+def regions_file(tmp_path_factory):
+    case = Case(tmp_path_factory.mktemp("regions"))
     shapes = [box_km(0, 0, 10, 10), box_km(10, 0, 20, 10), box_km(20, 0, 30, 10)]
     case.vector("regions.gpkg", shapes, NUTS_ID=["DE11", "DE12", "NO02"], ZONE=["wet/cold", "dry", "dry"])
+    return case.folder / "regions.gpkg"
+
+
+@pytest.fixture(autouse=True)
+def three_regions(case, regions_file):
+    shutil.copy(regions_file, case.folder)
 
 
 def write_form(case, form):

@@ -16,8 +16,7 @@ VALUES = ["TEMPERATURE_AVG", "TEMPERATURE_MAX", "TEMPERATURE_MIN", "PRECIPITATIO
 KEY = ["GRID_NO", "DAY"]
 
 
-@pytest.fixture
-def days():
+def invented_days():
     """A leap year of invented days in two cells, laid out as the portal does."""
     rng = np.random.default_rng(0)
     cells = pd.DataFrame({"GRID_NO": [97100, 101096], "LATITUDE": [49.88, 50.73], "LONGITUDE": [6.75, 5.27]})
@@ -26,6 +25,19 @@ def days():
     mean = rng.normal(10, 5, len(rows))
     values = [mean, mean + 4, mean - 3, rng.gamma(0.5, 4, len(rows)), rng.integers(500, 25_000, len(rows))]
     return rows.assign(**dict(zip(VALUES, values, strict=True))).round(2)
+
+
+@pytest.fixture
+def days():
+    return invented_days()
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    """What the days give as one file."""
+    path = tmp_path_factory.mktemp("weather") / "whole.csv"
+    invented_days().to_csv(path, sep=";", index=False)
+    return read_weather([path], Weather(path="*", grid="cgms25"))
 
 
 @pytest.fixture
@@ -74,8 +86,7 @@ SPLITS = {
 
 
 @pytest.mark.parametrize("split", SPLITS)
-def test_the_layout_of_the_files_changes_no_bit(ingest, days, monkeypatch, split):
-    whole = ingest(days, grid="cgms25")
+def test_the_layout_of_the_files_changes_no_bit(ingest, days, whole, monkeypatch, split):
     monkeypatch.setattr(delimited, "PIECE_CHARACTERS", 10_000)
     monkeypatch.setattr(months, "_MONTHS_PER_PASS", 3)
     parts = ingest(*SPLITS[split](days), grid="cgms25", threads=2)

@@ -1,13 +1,9 @@
 """The `[crops]` and `[soil_classes]` sections of the study file."""
 
-from typing import Annotated
-
 from pydantic import Field, field_validator
 
-from soc_pipeline.core.settings import Paths
+from soc_pipeline.core.settings import Paths, Year
 from soc_pipeline.sources.readers.settings import TableSource
-
-CropYear = Annotated[int, Field(ge=1900, le=2500)]
 
 
 class Crops(TableSource):
@@ -16,7 +12,7 @@ class Crops(TableSource):
     path: Paths
     """Eurostat's regional table `apro_cpshr` as TSV or SDMX-CSV. Or a plain table with `region`, `crop`,
     `area_ha`, and `yield_t_ha` as harvested or `yield_t_dm_ha`; it may have a `year`."""
-    years: tuple[CropYear, CropYear] | None = None
+    years: tuple[Year, Year] | None = None
     """The first and last year to average. By default, the last five that most regions report."""
 
     @field_validator("years")

@@ -16,9 +16,9 @@ from soc_pipeline.core.schema import FLOAT, INT, TEXT, Column
 from soc_pipeline.core.units import convert, outside, range_problem
 from soc_pipeline.sources.epic.findings import Findings, Topic
 from soc_pipeline.sources.epic.settings import Epic
-from soc_pipeline.sources.geo.codes import printable
 from soc_pipeline.sources.readers.files import fold
 from soc_pipeline.sources.readers.labels import label
+from soc_pipeline.sources.readers.paths import printable
 
 SOC, SOC0, CHANGE = "soc_t_c_ha", "soc0_t_c_ha", "soc_change_t_c_ha_yr"
 NITROGEN, RETAINED = "n_applied_kg_ha", "residue_retention_pct"

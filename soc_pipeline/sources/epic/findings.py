@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from soc_pipeline.core.errors import some
 from soc_pipeline.core.notes import NoteKind, Notes
-from soc_pipeline.sources.geo.codes import printable
+from soc_pipeline.sources.readers.paths import printable
 
 
 @dataclass(frozen=True, order=True)

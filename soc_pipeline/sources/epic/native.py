@@ -28,7 +28,7 @@ from soc_pipeline.sources.epic.findings import Findings, Topic
 from soc_pipeline.sources.epic.fixed_width import AnnualFile, read_annual
 from soc_pipeline.sources.epic.profile import starting_stock_t_c_ha
 from soc_pipeline.sources.epic.settings import Epic
-from soc_pipeline.sources.geo.codes import printable
+from soc_pipeline.sources.readers.paths import printable
 
 _RUNS_PER_BATCH = 2000
 _MOST_PROBLEMS = 10

@@ -153,7 +153,7 @@ def _in_key_order(rows: pd.DataFrame) -> tuple[pd.DataFrame, bool]:
     """The rows sorted, and whether any key repeats. One integer sorts several times faster than three."""
     simus = keys.once_per_stretch(lambda ids: pd.factorize(ids, sort=True)[0], rows["simu_id"].to_numpy())
     runs = simus * len(rows["scenario"].cat.categories) + keys.codes(rows, "scenario")
-    key = runs * 10_000 + rows["year"].to_numpy()
+    key = runs * 10_000 + rows["year"].to_numpy()  # a year has four digits
     if (key[1:] < key[:-1]).any():
         order = np.argsort(key)
         rows, key = rows.take(order).reset_index(drop=True), key[order]

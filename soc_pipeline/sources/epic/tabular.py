@@ -25,7 +25,7 @@ from soc_pipeline.sources.epic.columns import (
     NamedFiles,
 )
 from soc_pipeline.sources.epic.settings import Epic
-from soc_pipeline.sources.geo.codes import printable
+from soc_pipeline.sources.readers.paths import printable
 from soc_pipeline.sources.readers.request import Request, places
 from soc_pipeline.sources.readers.table import header, read_batches
 

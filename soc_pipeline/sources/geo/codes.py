@@ -38,8 +38,3 @@ def name_simus(notes: Notes, kind: NoteKind, message: str, simu_ids: Collection[
     if count := len(simu_ids):
         listing = f"{count:,} SimU{'s' * (count > 1)}: {some(sorted(simu_ids), 5)}"
         notes.add(kind, f"{message} ({listing}).", simu_ids)
-
-
-def printable(name: object) -> str:
-    """A file's name as text that a table can hold, also if its bytes are not UTF-8."""
-    return str(name).encode(errors="replace").decode()

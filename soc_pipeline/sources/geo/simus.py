@@ -39,6 +39,10 @@ _ALIASES = {
     "lon": ("longitude", "long"),
     "lat": ("latitude",),
 }
+_COORDINATES = [
+    replace(axis, optional=True) for axis in (LON, LAT, Column("x", FLOAT, ""), Column("y", FLOAT, ""))
+]
+_AXES = [axis.name for axis in _COORDINATES]
 _SPACING_SAMPLE = 20_000  # points from which a grid's spacing is judged
 _POINT_M = 1.0  # a single point samples rasters and regions as a square of this side
 
@@ -69,7 +73,9 @@ def read_simus(files: Sequence[Path], settings: Simus, attribute_files: Sequence
         *(Column(name, TEXT, "") for name in settings.labels),
     ]
     headers: dict[str, str] = {}
+    # `simus.columns` serves both files, and each takes only the entries of its own columns.
     beside = [] if settings.attributes else attributes
+    elsewhere = {column.name for column in attributes if settings.attributes}
     kinds = {_kind(file) for file in files}
     if len(kinds) > 1:
         raise InputError(f"{label}: simus.path mixes {' and '.join(sorted(kinds))} files. Name one kind.")
@@ -77,7 +83,7 @@ def read_simus(files: Sequence[Path], settings: Simus, attribute_files: Sequence
         layer = _of_id_raster(label, files, settings)
     else:
         read = _read_table if kinds == {"table"} else _read_vectors
-        rows, places = read(files, settings, beside, attributes, headers)
+        rows, places = read(files, settings.only(set(settings.columns) - elsewhere), beside, headers)
         if places is not None and places.ndim == 1:
             layer = _of_polygons(label, rows, places)
         elif places is not None and settings.cell_size_m:
@@ -100,18 +106,15 @@ def _read(
     data: Sequence[Path] | pd.DataFrame,
     settings: Simus,
     columns: Sequence[Column],
-    elsewhere: Sequence[Column],
     headers: dict[str, str],
     label: str = "",
 ) -> pd.DataFrame:
-    """The id and these columns. `simus.columns` may also name those that are read `elsewhere`."""
-    foreign = {column.name for column in elsewhere} - {column.name for column in columns}
-    own = settings.only(set(settings.columns) - foreign)
-    filled = ("simu_id", *(column.name for column in columns if column.name in ("lon", "lat", "x", "y")))
+    """The id and these columns."""
+    filled = ("simu_id", *(column.name for column in columns if column.name in _AXES))
     table = read_table(
         data,
         (SIMU_ID, *columns),
-        own,
+        settings,
         section="simus",
         filled=filled,
         aliases=_ALIASES,
@@ -128,22 +131,11 @@ def _read(
     return rows
 
 
-def _coordinates(optional: bool) -> tuple[Column, ...]:
-    return (
-        *(replace(column, optional=optional) for column in (LON, LAT)),
-        *(Column(name, FLOAT, "", optional=optional) for name in "xy"),
-    )
-
-
 def _read_table(
-    files: Sequence[Path],
-    settings: Simus,
-    columns: list[Column],
-    elsewhere: list[Column],
-    headers: dict[str, str],
+    files: Sequence[Path], settings: Simus, columns: list[Column], headers: dict[str, str]
 ) -> tuple[pd.DataFrame, np.ndarray | None]:
     crs = resolve_crs(files[0], "simus", settings.crs, LON_LAT)
-    rows = _read(files, settings, [*columns, *_coordinates(True)], elsewhere, headers)
+    rows = _read(files, settings, [*columns, *_COORDINATES], headers)
     axes = ["lon", "lat"] if is_geographic(crs) and ("lon" in rows or "lat" in rows) else ["x", "y"]
     if not set(axes) <= set(rows):
         if settings.crs or settings.cell_size_m or "lon" in rows or "lat" in rows:
@@ -152,20 +144,16 @@ def _read_table(
     x, y = rows[axes].to_numpy().T
     check_on_earth(files[0], "simus", x, y, crs)
     places = np.column_stack(project(x, y, crs, EQUAL_AREA))
-    return rows.drop(columns=["lon", "lat", "x", "y"], errors="ignore"), places
+    return rows.drop(columns=_AXES, errors="ignore"), places
 
 
 def _read_vectors(
-    files: Sequence[Path],
-    settings: Simus,
-    columns: list[Column],
-    elsewhere: list[Column],
-    headers: dict[str, str],
+    files: Sequence[Path], settings: Simus, columns: list[Column], headers: dict[str, str]
 ) -> tuple[pd.DataFrame, np.ndarray]:
     rows, places = [], []
     for file in files:
         for features in read_features(file, settings, "simus"):
-            rows.append(_read(features.attributes, settings, columns, elsewhere, headers, features.label))
+            rows.append(_read(features.attributes, settings, columns, headers, features.label))
             places.append(features.points() if features.are_points else features.polygons())
             if places[-1].ndim != places[0].ndim:
                 raise InputError(f"{file}: the SimUs mix points and polygons. Use one kind.")
@@ -274,7 +262,7 @@ def _merged(label: str, rows: pd.DataFrame, row_ha: np.ndarray, footprint: Footp
 def _with_attributes(
     layer: SimuLayer, files: Sequence[Path], settings: Simus, columns: list[Column]
 ) -> SimuLayer:
-    rows = _read(files, settings, columns, _coordinates(False), layer.headers)
+    rows = _read(files, settings.only(set(settings.columns) - set(_AXES)), columns, layer.headers)
     if (again := rows.simu_id[rows.simu_id.duplicated()]).size:
         raise InputError(f"{files[0]}: simu_id {again.iloc[0]} has several rows. Keep one row per SimU.")
     ids = layer.table.simu_id

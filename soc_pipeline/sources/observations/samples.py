@@ -11,11 +11,11 @@ from soc_pipeline.contracts.observations import OBSERVATIONS
 from soc_pipeline.contracts.simus import SIMUS
 from soc_pipeline.core.errors import InputError, InStudy, some
 from soc_pipeline.core.schema import FLOAT, TEXT, Column
-from soc_pipeline.sources.geo.codes import printable
 from soc_pipeline.sources.geo.files import main_files
 from soc_pipeline.sources.geo.vector import is_table, read_features
 from soc_pipeline.sources.observations.settings import Observations
 from soc_pipeline.sources.projection import LON_LAT, project
+from soc_pipeline.sources.readers.paths import printable
 from soc_pipeline.sources.readers.table import DEPTH, read_table
 
 MAX_OBSERVATIONS = 2_000_000

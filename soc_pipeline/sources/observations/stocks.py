@@ -5,7 +5,7 @@ import pandas as pd
 
 from soc_pipeline.core.errors import InputError
 from soc_pipeline.core.notes import Notes
-from soc_pipeline.core.units import convert_back, outside
+from soc_pipeline.core.units import convert_back, out_of_range, outside
 from soc_pipeline.sources.geo.soil import stock_t_c_ha
 from soc_pipeline.sources.observations.samples import COLUMNS, FILE, RATES
 from soc_pipeline.sources.readers.settings import TableFormat
@@ -64,13 +64,11 @@ def _check_ranges(rows: pd.DataFrame, form: TableFormat) -> None:
     for column in COLUMNS:
         if column.range and (bad := outside(rows[column.name].to_numpy(float), column)).any():
             row, unit = rows[bad].iloc[0], form.stated(column.name).unit or column.unit
-            value, low, high = convert_back(
-                np.array([row[column.name], *column.range], float), unit, column.unit
-            )
+            value = convert_back(float(row[column.name]), unit, column.unit)
             raise InputError(
-                f"{row[FILE]}: sample {row['observation']} has {column.name} = {value:.7g}, outside the "
-                f"possible {f'{low:g} to {high:g} {unit}'.strip()}. Correct it, state the column's unit or, "
-                f"if it is a code for no value, set missing = [{value:.7g}] in [observations]."
+                f"{row[FILE]}: {column.name} of sample {row['observation']} "
+                f"{out_of_range(value, column, unit)}. Correct it, state the column's unit or, if it is a "
+                f"code for no value, set missing = [{value:.7g}] in [observations]."
             )
 
 

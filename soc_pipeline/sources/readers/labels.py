@@ -11,8 +11,8 @@ _AS_LATIN = str.maketrans("ΑΒΕΖΗΙΚΜΝΟΡΤΥΧАВЕКМНОРСТХ", 
 
 def label(text: str) -> str:
     """The text with composed accents, single plain spaces, typed punctuation and nothing invisible."""
-    if not text.isascii():
-        visible = "".join(letter for letter in text if unicodedata.category(letter) != "Cf")
-        text = unicodedata.normalize("NFC", visible).translate(_AS_TYPED)
-    text = " ".join(text.split())
+    if text.isascii():
+        return " ".join(text.split())
+    visible = "".join(letter for letter in text if unicodedata.category(letter) != "Cf")
+    text = " ".join(unicodedata.normalize("NFC", visible).translate(_AS_TYPED).split())
     return latin if (latin := text.translate(_AS_LATIN)).isascii() else text

@@ -148,3 +148,8 @@ def plain_name(path: Path, sidecars: Iterable[Path] = ()) -> Iterator[Path]:
         for file in (path, *sidecars):
             Path(folder, "input" + file.name.removeprefix(path.stem)).symlink_to(file.absolute())
         yield Path(folder, f"input{path.suffix}")
+
+
+def printable(name: object) -> str:
+    """A file's name as text that a table can hold, also if its bytes are not UTF-8."""
+    return str(name).encode(errors="replace").decode()
