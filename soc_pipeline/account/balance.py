@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from soc_pipeline.account.factors import Factors, Land, priced
 from soc_pipeline.account.items import CO2_PER_C, COST_ITEMS, EMISSION_ITEMS
 from soc_pipeline.account.settings import Accounting, Prices
-from soc_pipeline.account.terms import Changes, Driver, Factor, Group, Item, Term
+from soc_pipeline.account.terms import Amount, Changes, Driver, Factor, Group, Item, Term
 from soc_pipeline.contracts.responses import PRACTICE_COST, Flows, against_baseline
 
 
@@ -28,7 +28,7 @@ class Balance:
 
     changes: Changes
     factors: Factors
-    _drivers: dict[Driver, np.ndarray | float] = field(default_factory=dict, init=False, repr=False)
+    _drivers: dict[Driver, Amount] = field(default_factory=dict, init=False, repr=False)
 
     def amount(self, item: Item) -> np.ndarray:
         """The item before discounts: t CO2e over the whole period, or EUR a year."""
@@ -38,7 +38,7 @@ class Balance:
         """The sum of a group of emission items, after discounts."""
         return self.discount(group) * self._sum([item for item in EMISSION_ITEMS if item.group == group])
 
-    def discount(self, group: Group) -> np.ndarray | float:
+    def discount(self, group: Group) -> Amount:
         """The share of the group's items that counts."""
         accounting = self.factors.accounting
         if group == "cost":
@@ -75,7 +75,7 @@ class Balance:
 
     def _sum(self, items: Sequence[Item]) -> np.ndarray:
         # Rates are small arrays and drivers large ones, so each driver's rates are added up first.
-        rates: dict[Driver, np.ndarray | float] = {}
+        rates: dict[Driver, Amount] = {}
         for item in items:
             for term in item.terms:
                 if np.ndim(driver := self._driver(term.driver)) or driver:
@@ -85,18 +85,18 @@ class Balance:
             total += priced(rate, self._driver(each))
         return total
 
-    def _rate(self, item: Item, term: Term) -> np.ndarray | float:
+    def _rate(self, item: Item, term: Term) -> Amount:
         years = self.changes.years if item.group in ("farm", "elsewhere") else 1
         values = (self.factors.value(factor) for factor in term.factors if not factor.by_crop)
         return math.prod(values, start=term.constant * years)
 
-    def _driver(self, driver: Driver) -> np.ndarray | float:
+    def _driver(self, driver: Driver) -> Amount:
         if driver not in self._drivers:
             self._drivers[driver] = driver(self.changes, self.factors)
         return self._drivers[driver]
 
 
-def flow_changes(flows: Flows, baseline: np.ndarray, stated_cost_eur_ha: np.ndarray | float = 0) -> Flows:
+def flow_changes(flows: Flows, baseline: np.ndarray, stated_cost_eur_ha: Amount = 0) -> Flows:
     """The flows less each unit's under its baseline, with the costs that the study states added to them."""
     amounts = dict(flows.amounts)
     if np.any(stated_cost_eur_ha):

@@ -19,7 +19,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 from soc_pipeline.account.balance import Balance
 from soc_pipeline.account.factors import CLIMATE_CLASSES, DRY, WET, Factors
 from soc_pipeline.account.gain_error import (
-    Amount,
     ErrorSum,
     GainParts,
     correlated,
@@ -30,7 +29,7 @@ from soc_pipeline.account.gain_error import (
 )
 from soc_pipeline.account.items import CO2_PER_C, COST_ITEMS, EMISSION_ITEMS, FATES, STORED_ELSEWHERE
 from soc_pipeline.account.settings import Accounting
-from soc_pipeline.account.terms import Factor, Item
+from soc_pipeline.account.terms import Amount, Factor, Item
 from soc_pipeline.evidence.errors import lognormal
 
 DRAWS = 10_000

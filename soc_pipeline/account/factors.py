@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from soc_pipeline.account.crops import crop_group
-from soc_pipeline.account.items import LEACHED
+from soc_pipeline.account.n2o import LEACHED
 from soc_pipeline.account.settings import WETNESS, Accounting, Prices
-from soc_pipeline.account.terms import Estimate, Factor
+from soc_pipeline.account.terms import Amount, Estimate, Factor
 from soc_pipeline.contracts.responses import Flows
 from soc_pipeline.core.places import ELSEWHERE, at_place, most_specific
 
@@ -76,9 +76,7 @@ class Factors:
     prices: Prices
     land: Land
     # What has been worked out, by factor and crop: values for the units, and stated ones for the places.
-    _values: dict[tuple[Factor, str], np.ndarray | float] = field(
-        default_factory=dict, init=False, repr=False
-    )
+    _values: dict[tuple[Factor, str], Amount] = field(default_factory=dict, init=False, repr=False)
     _by_place: dict[tuple[Factor, str], np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
     def on(self, land: Land) -> "Factors":
@@ -94,7 +92,7 @@ class Factors:
     def is_stated(self, factor: Factor) -> bool:
         return self._stated(factor) is not None
 
-    def value(self, factor: Factor, crop: str = "") -> np.ndarray | float:
+    def value(self, factor: Factor, crop: str = "") -> Amount:
         """What the study states for the crop and place, or else the default for the unit's climate."""
         if (factor, crop) not in self._values:
             self._values[factor, crop] = self._value(factor, crop)
@@ -110,7 +108,7 @@ class Factors:
         """The standard deviation of the logarithm of `Land.wetness`."""
         return self.accounting.error_pct(WETNESS, WETNESS_ERROR_PCT) / 100
 
-    def weigh(self, factor: Factor, flows: Flows, name: str) -> np.ndarray | float:
+    def weigh(self, factor: Factor, flows: Flows, name: str) -> Amount:
         """The sum over crops of the flow times each crop's value of the factor."""
         if name not in flows.by_crop:
             return priced(self.value(factor), flows.amounts.get(name, 0.0))
@@ -124,7 +122,7 @@ class Factors:
         wetness = np.array([np.nan, 0.5, 2])[self.land.climate_class]
         return self.on(replace(self.land, wetness=wetness))
 
-    def _value(self, factor: Factor, crop: str) -> np.ndarray | float:
+    def _value(self, factor: Factor, crop: str) -> Amount:
         if factor.zero_if_stated and self.is_stated(factor.zero_if_stated):
             return 0.0
         if self.is_stated(factor):
@@ -173,7 +171,7 @@ class Factors:
         return np.array([at(*place) for place in (self.land.places if differs else [("", "")])], float)
 
 
-def priced(rate: np.ndarray | float, amount: np.ndarray | float) -> np.ndarray | float:
+def priced(rate: Amount, amount: Amount) -> Amount:
     """Their product, in which an unknown amount does not matter if its rate is zero."""
     if rate.all() if isinstance(rate, np.ndarray) else rate:
         return rate * amount

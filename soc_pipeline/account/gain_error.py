@@ -22,10 +22,9 @@ from statistics import NormalDist
 import numpy as np
 
 from soc_pipeline.account.settings import Accounting
+from soc_pipeline.account.terms import Amount
 from soc_pipeline.contracts.responses import THROUGHOUT, CarbonEstimate, Conditions, Responses
 from soc_pipeline.evidence.errors import lognormal, tillage_growth
-
-Amount = np.ndarray | float
 
 # What the error of a gain depends on, by name. All are in t C/ha, but for `tilled`, which is the share of the
 # hectare whose tillage changes, times `tillage_growth`. A part that is left out is zero. The parts of several

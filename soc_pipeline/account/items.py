@@ -2,9 +2,6 @@
 
 To add an item, add it to ITEMS, with any new factor or driver that it needs. Its setting, its columns, its
 part in the intervals, and its place in headlines, trials and the report all follow from that.
-
-"IPCC" is the 2019 Refinement to the IPCC Guidelines, volume 4, chapter 11. Where it gives a 95 % range, the
-error here is that range divided by 3.92 times the central value.
 """
 
 from functools import partial
@@ -12,7 +9,8 @@ from functools import partial
 import numpy as np
 
 from soc_pipeline.account.cover_crops import COVER_CROP_SHARE, COVER_CROP_T_CO2E_HA_YR
-from soc_pipeline.account.terms import Changes, Driver, Estimate, Factor, Item, Rates, Term
+from soc_pipeline.account.n2o import DIRECT, N2O, ORGANIC_VOLATILISED, OTHER_DIRECT, VOLATILISED, n2o_terms
+from soc_pipeline.account.terms import Amount, Changes, Driver, Estimate, Factor, Item, Rates, Term
 from soc_pipeline.contracts import responses as flow
 from soc_pipeline.contracts.responses import (
     COMPOST_C,
@@ -24,7 +22,6 @@ from soc_pipeline.contracts.responses import (
 )
 
 CO2_PER_C = 44 / 12
-N2O_PER_N = 44 / 28
 STRAW_C_PER_DM = 0.45  # the usual carbon content of plant matter
 # For material whose N is not reported. Typical values: a judgement.
 C_TO_N: dict[Material, float] = {"straw": 75, "manure": 15, "compost": 13}
@@ -33,77 +30,8 @@ USEFUL_HEAT_SHARE: dict[Material, float] = {"straw": 1, "manure": 0.5, "compost"
 
 # Factors
 
-N2O, FATES = "N2O factors", "other fates"
+FATES = "other fates"  # a source of doubt
 
-DIRECT = Factor(
-    "direct_n2o_share",
-    Estimate(0.010, 41),
-    N2O,
-    "kg N2O-N per kg of synthetic N. Without it, IPCC 2019, table 11.1: 0.016 in a wet climate, 0.005 in "
-    "a dry one, and 0.010 where the study has no weather.",
-    wet=Estimate(0.016, 10),
-    dry=Estimate(0.005, 56),
-    is_share=True,
-)
-OTHER_DIRECT = Factor(
-    "other_n2o_share",
-    Estimate(0.010, 41),
-    N2O,
-    "kg N2O-N per kg of N in straw, manure and compost. Without it, `direct_n2o_share` if that is stated, "
-    "and else IPCC 2019, table 11.1: 0.006 if wet, 0.005 if dry, and 0.010 without weather.",
-    wet=Estimate(0.006, 43),
-    dry=Estimate(0.005, 56),
-    follows=DIRECT,
-    is_share=True,
-)
-VOLATILISED = Factor(
-    "volatilised_share",
-    Estimate(0.11, 72),
-    N2O,
-    "Share of synthetic N that volatilises. IPCC 2019, table 11.3.",
-    is_share=True,
-)
-ORGANIC_VOLATILISED = Factor(
-    "organic_volatilised_share",
-    Estimate(0.21, 38),
-    N2O,
-    "Share of the N in manure and compost that volatilises. IPCC 2019, table 11.3.",
-    is_share=True,
-)
-FROM_VOLATILISED = Factor(
-    "volatilised_n2o_share",
-    Estimate(0.010, 41),
-    N2O,
-    "kg N2O-N per kg N volatilised. Without it, IPCC 2019, table 11.3: 0.014 if wet, 0.005 if dry, and "
-    "0.010 without weather.",
-    wet=Estimate(0.014, 11),
-    dry=Estimate(0.005, 56),
-    is_share=True,
-)
-LEACHED = Factor(
-    "leached_share",
-    Estimate(0.24, 77),
-    N2O,
-    "Share of added N that leaches, or a table of them by place with a `default`. Without it, IPCC 2019, "
-    "table 11.3: 0.24, or 0 on rain-fed land in a dry climate.",
-    wet=Estimate(0.24, 77),
-    dry=Estimate(0, 77),  # irrigated land leaches there too, and with this error
-    by_place=True,
-    is_share=True,
-)
-FROM_LEACHED = Factor(
-    "leached_n2o_share",
-    Estimate(0.011, 46),
-    N2O,
-    "kg N2O-N per kg N leached. IPCC 2019, table 11.3.",
-    is_share=True,
-)
-GWP = Factor(
-    "n2o_gwp",
-    Estimate(273, 0),  # a convention of reporting, and so exact
-    N2O,
-    "kg CO2e per kg N2O: its warming potential over 100 years. IPCC Sixth Assessment Report.",
-)
 STRAW_N = Factor(
     "straw_n_kg_t_dm",
     Estimate(6, 38),
@@ -227,8 +155,6 @@ COVER_CROP = Factor(
 
 # Drivers
 
-Amount = np.ndarray | float
-
 
 def change_in(name: str) -> Driver:
     return lambda changes, rates: changes.flows.amounts.get(name, 0.0)
@@ -297,24 +223,18 @@ def replaced_n_kg(material: Material, changes: Changes, rates: Rates) -> Amount:
 # Items
 
 
-def _n2o(n_kg: Driver, direct: Factor, volatilised: Factor | None, *more: Factor) -> tuple[Term, ...]:
-    """IPCC's Tier 1: N2O from the soil itself, from leached N, and from volatilised N."""
-    routes = [(direct,), (LEACHED, FROM_LEACHED), *([(volatilised, FROM_VOLATILISED)] if volatilised else [])]
-    return tuple(Term(n_kg, (*route, *more, GWP), N2O_PER_N / 1000) for route in routes)
-
-
 def _n2o_of(material: Material, n_kg: Driver) -> tuple[Term, ...]:
     """Tier 1 lets the N in straw leach, but not volatilise."""
     if material == "straw":
-        return _n2o(n_kg, OTHER_DIRECT, None, STRAW_N)
-    return _n2o(n_kg, OTHER_DIRECT, ORGANIC_VOLATILISED)
+        return n2o_terms(n_kg, OTHER_DIRECT, None, STRAW_N)
+    return n2o_terms(n_kg, OTHER_DIRECT, ORGANIC_VOLATILISED)
 
 
 def _on_other_fields(material: Material) -> tuple[Term, ...]:
     """The fields that lose the material are spared its N2O, and buy the fertiliser that it replaced."""
     spared = _n2o_of(material, partial(diverted_n_kg, material))
     replaced = partial(replaced_n_kg, material)
-    bought = (*_n2o(replaced, DIRECT, VOLATILISED), Term(replaced, (MANUFACTURE,), 1 / 1000))
+    bought = (*n2o_terms(replaced, DIRECT, VOLATILISED), Term(replaced, (MANUFACTURE,), 1 / 1000))
     spread = SPREAD[material]
     return (*(term.times(spread, -1) for term in spared), *(term.times(spread) for term in bought))
 
@@ -347,7 +267,7 @@ ITEMS = (
             ),
         ),
     ),
-    Item("n2o_fertiliser", "N2O from fertiliser", "farm", _n2o(MINERAL_N_KG, DIRECT, VOLATILISED)),
+    Item("n2o_fertiliser", "N2O from fertiliser", "farm", n2o_terms(MINERAL_N_KG, DIRECT, VOLATILISED)),
     Item("n2o_straw", "N2O from straw", "farm", _n2o_of("straw", by_crop(STRAW_N, flow.STRAW_RETAINED))),
     Item(
         "n2o_amendments",

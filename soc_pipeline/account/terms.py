@@ -9,6 +9,7 @@ import numpy as np
 from soc_pipeline.account.crops import CropGroup
 from soc_pipeline.contracts.responses import Flows, Material
 
+Amount = np.ndarray | float  # a plain number stands for the same in every unit and option
 # Deductions from the soil's gain; emissions on the farm; emissions elsewhere; and money.
 Group = Literal["soil", "farm", "elsewhere", "cost"]
 
@@ -60,12 +61,12 @@ class Rates(Protocol):
     @property
     def credits_extra_production(self) -> bool: ...
 
-    def weigh(self, factor: Factor, flows: Flows, name: str) -> np.ndarray | float:
+    def weigh(self, factor: Factor, flows: Flows, name: str) -> Amount:
         """The sum over crops of the flow times each crop's value of the factor."""
 
 
 # The amount of something that causes an item. A plain 0 saves the work for an amount that no option has.
-Driver = Callable[[Changes, Rates], np.ndarray | float]
+Driver = Callable[[Changes, Rates], Amount]
 
 
 @dataclass(frozen=True)

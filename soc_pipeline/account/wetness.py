@@ -5,7 +5,8 @@ import pandas as pd
 from soc_pipeline.sources.weather.climates import todays_climate, weather_of
 from soc_pipeline.sources.weather.pet import with_pet
 
-RAIN_FED_LABELS = r"(?i)\s*(rf|rain.*|dry.*|no.*|n|0|false)?\s*"  # any other label of irrigation means some
+# Any other label of irrigation means that there is some.
+RAIN_FED_LABELS = r"(?i)\s*(rf|rain.*|dry.*|no.*|unirr.*|n|0(\.0*)?|false)?\s*"
 
 
 def wetness_rows(simus: pd.DataFrame, monthly: pd.DataFrame) -> pd.DataFrame:

@@ -22,13 +22,17 @@ def unpaid_plan(question: Question, best: np.ndarray) -> np.ndarray | None:
     A policy that minimises cost gets as near to its target as it can.
     """
     programme, goal, policy = question.programme, question.goal, question.policy
-    if programme.value(Goal(programme.outlay_eur_yr, setup_weight=-1), best) == 0:
+    if programme.value(Goal(programme.choices.outlay_eur_yr, setup_weight=-1), best) == 0:
         return best
     if policy.objective == "cost":
         goal = Goal(
             programme.choices.quantities["net_t_co2e" if policy.target_t_c is None else "soc_gain_t_c"]
         )
-    free = programme.allowed & (programme.outlay_eur_yr == 0) & programme.set_up_already(np.zeros_like(best))
+    free = (
+        programme.allowed
+        & (programme.choices.outlay_eur_yr == 0)
+        & programme.set_up_already(np.zeros_like(best))
+    )
     with suppress(StepError):
         unpaid = replace(programme.without(BUDGET, "target_t_co2e", "target_t_c"), allowed=free)
         return unpaid.maximise(goal, UNPAID_GAP).choice

@@ -164,7 +164,7 @@ def _outcome(question: Question) -> Goal:
         "soc": lambda: menu.total("soc_gain_t_c_ha"),
         "net_co2e": lambda: _net_t_co2e(question),
         "cost": lambda: -programme.choices.cost_eur_yr,
-        "outlay": lambda: -programme.outlay_eur_yr,
+        "outlay": lambda: -programme.choices.outlay_eur_yr,
         "area": lambda: -programme.choices.treated_area_ha,
     }[name]()
     return Goal(values - values[:, :1], setup_weight=float(name in ("cost", "outlay")))
@@ -206,7 +206,7 @@ def _flat_payment(question: Question, payment: FlatPayment) -> dict:
         paid = menu.per_ha("soc_gain_t_c_ha") > 0
     else:
         paid = np.isin(programme.choices.options, payment.scenarios)
-    is_open, room = programme.allowed & programme.treated & paid, menu.per_ha("treated_share")
+    is_open, room = programme.allowed & programme.choices.treated & paid, menu.per_ha("treated_share")
     cost = np.divide(
         question.offer.cost_eur_yr, room, out=np.full(room.shape, np.inf), where=is_open & (room > 0)
     )

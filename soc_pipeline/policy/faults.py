@@ -6,8 +6,9 @@ import pandas as pd
 
 from soc_pipeline.core.errors import some
 from soc_pipeline.core.places import listed_places
-from soc_pipeline.policy.programme import ALWAYS_KNOWN
 from soc_pipeline.policy.settings import QUANTITIES, Rules
+
+ALWAYS_KNOWN = ("treated_area_ha", "treated_units", "outlay_eur_yr", "cost_eur_yr")  # totals of any choices
 
 
 def rule_problems(

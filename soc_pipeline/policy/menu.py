@@ -77,7 +77,7 @@ class Menu:
 
     def only(self, choice: np.ndarray) -> "Menu":
         """With the chosen option as each unit's one and only, which is how the account takes a plan."""
-        cells = np.arange(0, self.source.size, self.source.shape[1])[:, None] + choice[:, None]
+        cells = flat_cells(self.source, choice)[:, None]
         values = {name: _at(array, cells) for name, array in self.values.items()}
         return replace(self, values=values, source=self.source.take(cells))
 
@@ -163,7 +163,7 @@ def _without_values(read: Reader, simus: pd.DataFrame, period: Period, layouts: 
     shape = (ends[-1], 1 + len(scenarios))
     available, source, baseline = np.zeros(shape, bool), np.empty(shape, np.intp), np.empty(shape[0], int)
     for region, units in zip(regions, slices, strict=True):
-        # A scenario that no unit anywhere has room for has no column, and is written to that of option 0.
+        # A scenario that no unit anywhere has room for gets no column. It only repeats the baseline in 0.
         columns = np.array([column_of.get(name, 0) for name in region.scenarios])
         cells = np.arange(region.available.size).reshape(region.available.shape)
         usual = pick(cells, region.baseline)[:, None]
@@ -210,6 +210,11 @@ def _fill(menu: Menu, options: RegionOptions, units: slice) -> None:
             menu.values[name][crops, units] = _at(array, source)
         else:
             array.take(source, out=menu.values[name][units], mode="clip")  # the default mode copies twice
+
+
+def flat_cells(matrix: np.ndarray, choice: np.ndarray) -> np.ndarray:
+    """Where each unit's chosen option lies in the flattened matrix."""
+    return np.arange(0, matrix.size, matrix.shape[1]) + choice
 
 
 def _at(array: np.ndarray, cells: np.ndarray) -> np.ndarray:

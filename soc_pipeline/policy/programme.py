@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -13,12 +13,11 @@ from soc_pipeline.allocation import pick
 from soc_pipeline.allocation.search import GAP
 from soc_pipeline.core.errors import StepError, some
 from soc_pipeline.core.places import ELSEWHERE, at_place, most_specific
-from soc_pipeline.policy.settings import QUANTITIES, Rules, SetupCost, TotalLimit
+from soc_pipeline.policy.settings import QUANTITIES, Rules, TotalLimit
 
 ROUNDING = 1e-9  # of the sum of a plan's absolute terms: what a total may pass its limit by
 FEW_OPTIONS = 0.75  # below this share of usable options, leaving out the others repays the copying
 BUDGET = "budget_eur_yr"  # the name of the budget's bound
-ALWAYS_KNOWN = ("treated_area_ha", "treated_units", "outlay_eur_yr", "cost_eur_yr")  # totals of any choices
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,9 @@ class Choices:
 
     @cached_property
     def outlay_eur_yr(self) -> np.ndarray:
-        return self.quantities.get("outlay_eur_yr", np.maximum(self.cost_eur_yr, 0))
+        """What the public pays: the positive costs, unless the quantities say otherwise."""
+        stated = self.quantities.get("outlay_eur_yr")
+        return np.maximum(self.cost_eur_yr, 0) if stated is None else stated
 
     @cached_property
     def groups(self) -> dict[str | None, tuple[np.ndarray, list[str]]]:
@@ -90,26 +91,14 @@ class Programme:
 
     choices: Choices
     rules: Rules
-    allowed: np.ndarray
-    bounds: tuple[Bound, ...] = ()
-
-    @property
-    def treated(self) -> np.ndarray:
-        return self.choices.treated
-
-    @property
-    def outlay_eur_yr(self) -> np.ndarray:
-        return self.choices.outlay_eur_yr
+    allowed: np.ndarray  # (units, options)
+    setup_eur_yr: np.ndarray  # (regions, options)
+    bounds: tuple[Bound, ...]
 
     @property
     def spending_eur_yr(self) -> np.ndarray:
         """Cost on the basis that the rules state."""
-        return self.outlay_eur_yr if self.rules.cost_basis == "outlay" else self.choices.cost_eur_yr
-
-    @cached_property
-    def _setup_eur_yr(self) -> np.ndarray:
-        """(regions, options)."""
-        return _setup_costs(self.rules.setup, tuple(self.choices.land.places), tuple(self.choices.options))
+        return self.choices.outlay_eur_yr if self.rules.cost_basis == "outlay" else self.choices.cost_eur_yr
 
     @cached_property
     def clusters(self) -> np.ndarray | None:
@@ -117,18 +106,18 @@ class Programme:
         if self.rules.cluster_by is None:
             return None
         labels = pd.factorize(self.choices.units[self.rules.cluster_by])[0]
-        alone = (labels < 0) | ~(self.allowed & self.treated).any(axis=1)
+        alone = (labels < 0) | ~(self.allowed & self.choices.treated).any(axis=1)
         return np.where(alone, len(labels) + np.arange(len(labels)), labels)
 
     def setup_paid(self, choice: np.ndarray) -> np.ndarray:
         """Set-up costs by region."""
         if not self.rules.setup:
             return np.zeros(len(self.choices.land.places))
-        return (self._taken(choice) * self._setup_eur_yr).sum(axis=1)
+        return (self._taken(choice) * self.setup_eur_yr).sum(axis=1)
 
     def set_up_already(self, choice: np.ndarray) -> np.ndarray:
         """(units, options) that would add no set-up cost to the plan."""
-        return (self._taken(choice) | (self._setup_eur_yr == 0))[self.choices.land.place]
+        return (self._taken(choice) | (self.setup_eur_yr == 0))[self.choices.land.place]
 
     def value(self, goal: Goal, choice: np.ndarray) -> float:
         return float(pick(goal.values, choice).sum() - goal.setup_weight * self.setup_paid(choice).sum())
@@ -153,21 +142,26 @@ class Programme:
         """The best plan, checked here against every rule. Raises `StepError` if there is none."""
         # The solver's work grows with the options, so it is spared those that no unit may take.
         usable = np.flatnonzero(self.allowed.any(axis=0))
-        kept = usable if 0 < len(usable) < FEW_OPTIONS * self.allowed.shape[1] else slice(None)
+        is_worth_it = 0 < len(usable) < FEW_OPTIONS * self.allowed.shape[1]
+
+        def kept(matrix: np.ndarray) -> np.ndarray:
+            return matrix.take(usable, axis=1) if is_worth_it else matrix
+
         setup = None
         if self.rules.setup:
-            cost = dict(zip(self.choices.groups["region"][1], self._setup_eur_yr[:, kept], strict=True))
+            cost = dict(zip(self.choices.groups["region"][1], kept(self.setup_eur_yr), strict=True))
             penalty = {region: goal.setup_weight * row for region, row in cost.items()}
             setup = allocation.Setup(self._labels("region"), cost, penalty)
-        limits = [self._limit(replace(bound, use=bound.use[:, kept])) for bound in self.bounds]
-        gain, allowed = goal.values[:, kept], self.allowed[:, kept]
+        limits = [self._limit(replace(bound, use=kept(bound.use))) for bound in self.bounds]
+        gain, allowed = kept(goal.values), kept(self.allowed)
         try:
             plan = allocation.allocate(
                 gain, limits=limits, allowed=allowed, clusters=self.clusters, setup=setup, gap=gap
             )
         except ValueError as error:
             raise StepError(str(error)) from None
-        plan = replace(plan, choice=np.arange(self.allowed.shape[1])[kept][plan.choice])
+        if is_worth_it:
+            plan = replace(plan, choice=usable[plan.choice])
         if broken := self.breaches(plan.choice):
             raise StepError(f"The solver's plan breaks {some(broken)}, so it was not kept.")
         return plan
@@ -207,7 +201,7 @@ class Programme:
         return np.bincount(group, self.setup_paid(choice), len(bound.caps))
 
     def _taken(self, choice: np.ndarray) -> np.ndarray:
-        taken = np.zeros(self._setup_eur_yr.shape, bool)
+        taken = np.zeros(self.setup_eur_yr.shape, bool)
         taken[self.choices.land.place, choice] = True
         return taken
 
@@ -225,30 +219,27 @@ class Programme:
         return replace(limit, cap=caps, groups=self._labels(bound.per))
 
 
-@lru_cache(maxsize=1)  # each of a policy's alternatives asks again
-def _setup_costs(
-    setup: tuple[SetupCost, ...], places: tuple[tuple[str, str], ...], options: tuple[str, ...]
-) -> np.ndarray:
-    if not setup:
-        return np.zeros((len(places), len(options)))
-    entries = {(cost.place, cost.scenario): cost.eur_yr for cost in setup}
-    rows = [[0, *(most_specific(entries, *place, name) or 0 for name in options[1:])] for place in places]
-    return np.array(rows, float)
-
-
 def constrain(choices: Choices, rules: Rules) -> Programme:
     """Apply the rules, which `rule_problems` has checked."""
     allowed = np.ones(choices.cost_eur_yr.shape, bool) if choices.allowed is None else choices.allowed
-    free = Programme(choices, rules, allowed)
-    listed = listed_options(free)
+    listed = listed_options(choices, rules)
     listed[:, 0] = True
     if choices.unchanged is not None:
         listed = np.where(
             choices.unchanged, allowed[:, :1] & _in_mixed_cluster(choices, rules)[:, None], listed
         )
-    bounds = [bound for limit in rules.limits for bound in _bounds(free, limit)]
-    limited = replace(free, allowed=allowed & listed, bounds=tuple(bounds))
+    bounds = tuple(bound for limit in rules.limits for bound in _bounds(choices, limit))
+    limited = Programme(choices, rules, allowed & listed, _setup_costs(choices, rules), bounds)
     return limited if rules.budget_eur_yr is None else limited.with_budget(rules.budget_eur_yr)
+
+
+def _setup_costs(choices: Choices, rules: Rules) -> np.ndarray:
+    """(regions, options) in EUR a year."""
+    costs = np.zeros((len(choices.land.places), len(choices.options)))
+    if entries := {(cost.place, cost.scenario): cost.eur_yr for cost in rules.setup}:
+        for row, place in zip(costs, choices.land.places, strict=True):
+            row[1:] = [most_specific(entries, *place, name) or 0 for name in choices.options[1:]]
+    return costs
 
 
 def _in_mixed_cluster(choices: Choices, rules: Rules) -> np.ndarray:
@@ -261,16 +252,16 @@ def _in_mixed_cluster(choices: Choices, rules: Rules) -> np.ndarray:
     return (baselines.transform("nunique") > 1).to_numpy()
 
 
-def listed_options(programme: Programme) -> np.ndarray:
+def listed_options(choices: Choices, rules: Rules) -> np.ndarray:
     """(units, options): whether `allowed_scenarios` lets the unit have the option."""
-    lists = [at_place(programme.rules.allowed_scenarios, *place) for place in programme.choices.land.places]
-    rows = [[names is None or option in names for option in programme.choices.options] for names in lists]
-    return np.array(rows)[programme.choices.land.place]
+    lists = [at_place(rules.allowed_scenarios, *place) for place in choices.land.places]
+    rows = [[names is None or option in names for option in choices.options] for names in lists]
+    return np.array(rows)[choices.land.place]
 
 
-def _bounds(programme: Programme, limit: TotalLimit) -> Iterator[Bound]:
-    group, codes = programme.choices.groups[limit.per]
-    quantity, choices = QUANTITIES[limit.quantity], programme.choices
+def _bounds(choices: Choices, limit: TotalLimit) -> Iterator[Bound]:
+    group, codes = choices.groups[limit.per]
+    quantity = QUANTITIES[limit.quantity]
     area_ha = choices.units.area_ha.to_numpy(float)
     if quantity.total == "treated_area_ha":
         use, whole = choices.treated_area_ha, area_ha
@@ -278,7 +269,7 @@ def _bounds(programme: Programme, limit: TotalLimit) -> Iterator[Bound]:
         whole = (area_ha > 0).astype(float)
         use = choices.treated * whole[:, None]
     else:
-        money = {"outlay_eur_yr": programme.outlay_eur_yr, "cost_eur_yr": choices.cost_eur_yr}
+        money = {"outlay_eur_yr": choices.outlay_eur_yr, "cost_eur_yr": choices.cost_eur_yr}
         use = {**choices.quantities, **money}[quantity.total]
         whole = use[:, 0]
     if quantity.as_pct:

@@ -23,7 +23,7 @@ TIE_GAP = 1e-4  # how closely the best of equally cheap plans is sought
 # The solver sees these rules only as options that are not there, so it cannot name them.
 NARROWING = ("allowed_scenarios", "max_n_kg_ha", "min_soc_t_c_ha", "min_soc_quantile", "cluster_by")
 # The totals that a limit may name, and their columns per hectare.
-AMOUNTS = {"grain_t_dm_yr": "grain_t_dm_ha_yr", "straw_t_dm_yr": "straw_t_dm_ha_yr", "n_kg_yr": "n_kg_ha_yr"}
+TOTALS = {"grain_t_dm_yr": "grain_t_dm_ha_yr", "straw_t_dm_yr": "straw_t_dm_ha_yr", "n_kg_yr": "n_kg_ha_yr"}
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def pose(offer: Offer, policy: Policy) -> Question:
         area_ha * each for each in (offer.counted_gain_t_c, offer.counted_net_t_co2e, offer.cost_eur_yr)
     )
     named = {QUANTITIES[limit.quantity].total for limit in policy.limits}
-    quantities = {name: menu.total(column) for name, column in AMOUNTS.items() if name in named}
+    quantities = {name: menu.total(column) for name, column in TOTALS.items() if name in named}
     quantities |= {"soc_gain_t_c": gain, "net_t_co2e": net}
     if policy.objective in ("net_co2e", "money") or policy.target_t_co2e is not None:
         named.add("net_t_co2e")
@@ -104,9 +104,11 @@ def pose(offer: Offer, policy: Policy) -> Question:
     allowed, out_of_reach = _reaching_stock(offer, policy, programme, allowed, fixed)
     if policy.objective == "money":
         # A baseline is no profit maximum, so some changes would pay at any price, however much they emit.
-        helpful = allowed & ((net > 0) | ~programme.treated)
+        helpful = allowed & ((net > 0) | ~programme.choices.treated)
         allowed = np.where(helpful.any(axis=1, keepdims=True), helpful, allowed)
-    allowed[:, 1:] &= (allowed & programme.treated).any(axis=1)[:, None]  # with no change open, only stay
+    allowed[:, 1:] &= (allowed & programme.choices.treated).any(axis=1)[
+        :, None
+    ]  # with no change open, only stay
     programme = replace(programme, allowed=allowed)
 
     if policy.objective == "cost":
@@ -157,7 +159,7 @@ def _without_confidence(question: Question) -> str:
 
 def _best_of_equal_outlay(programme: Programme, choice: np.ndarray) -> np.ndarray:
     """All savings cost the public the same, nothing, so let net CO2e choose between them."""
-    free = (programme.outlay_eur_yr == 0) & programme.set_up_already(choice) & programme.allowed
+    free = (programme.choices.outlay_eur_yr == 0) & programme.set_up_already(choice) & programme.allowed
     allowed = free & pick(free, choice)[:, None]
     allowed[np.arange(len(choice)), choice] = True
     goal = Goal(programme.choices.quantities["net_t_co2e"])
@@ -201,12 +203,12 @@ def _permitted(
     """The allowed options, and the units that may keep a baseline above the limit on N."""
     too_much = menu.per_ha("n_rate_kg_ha") > (1 + N_RATE_SLACK) * _by_unit(menu, policy.max_n_kg_ha)[:, None]
     unsure = menu.per_ha("outside_simulated") & (not policy.allow_extrapolation)
-    allowed = programme.allowed & ~(programme.treated & (too_much | unsure | fixed[:, None]))
+    allowed = programme.allowed & ~(programme.choices.treated & (too_much | unsure | fixed[:, None]))
     if not policy.mandatory:
         return allowed, too_much[:, 0] & ~fixed
-    listed = listed_options(programme) & menu.available
+    listed = listed_options(programme.choices, policy) & menu.available
     must_change = (too_much[:, 0] | ~pick(listed, menu.baseline)) & ~fixed
-    allowed &= programme.treated | ~must_change[:, None]
+    allowed &= programme.choices.treated | ~must_change[:, None]
     if (stuck := ~allowed.any(axis=1)).any():
         lowest = np.where(listed, menu.per_ha("n_rate_kg_ha"), np.inf)[stuck, 1:].min(axis=1).max()
         raise StepError(

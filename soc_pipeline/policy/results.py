@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
 from soc_pipeline.account.balance import Balance, per_tonne, zero_items
-from soc_pipeline.account.items import DIRECT, GRAIN_LEAKAGE, STRAW_LEAKAGE
+from soc_pipeline.account.items import GRAIN_LEAKAGE, STRAW_LEAKAGE
+from soc_pipeline.account.n2o import DIRECT
 from soc_pipeline.account.totals import Totals, plan_totals
 from soc_pipeline.account.wording import largest_doubt
 from soc_pipeline.allocation import Plan, pick
@@ -38,13 +39,6 @@ class PolicyResult:
     overclaim: str  # how the plan's gain disagrees with the simulator's own runs; empty if it does not
 
 
-class _OwnAccount(NamedTuple):
-    totals: Totals
-    summary: pd.Series  # all but what the budget buys
-    regions: pd.DataFrame
-    tables: dict[Table, pd.DataFrame]
-
-
 def solve_policy(
     read: Reader,
     simus: pd.DataFrame,
@@ -68,23 +62,20 @@ def solve_policy(
 
     unpaid = budgets.unpaid_plan(question, plan.choice)
     cheapest = optional("cheapest plan", comparisons.cheapest_within_margin)
-    alternatives = {
-        tables.POLICY_COMPARISONS: comparisons.compare(question, plan.choice, cheapest),
-        tables.POLICY_TRADE_OFFS: optional("trade-off curve", comparisons.trade_off),
-        tables.POLICY_BUDGETS: optional("range of budgets", partial(budgets.along_budgets, unpaid=unpaid)),
-    }
-    own = _own_account(question, plan, scenarios, settings.seed)
-
-    totals, summary = own.totals, pd.Series({**own.summary, **_bought(question, unpaid, own.summary)})
+    totals, summary, found = _account(question, plan, unpaid, scenarios, settings.seed)
     assignments = _assignments(question, plan.choice, cheapest)
-    regions = own.regions.assign(main_scenario=_main_scenarios(assignments))
-    found = {
+    regions = found[tables.POLICY_REGIONS].assign(main_scenario=_main_scenarios(assignments))
+    every_table = {
+        **found,
         tables.POLICY_SUMMARY: pd.DataFrame([summary]),
         tables.ASSIGNMENTS: assignments,
         tables.POLICY_REGIONS: regions,
         tables.POLICY_RESCORING: regions,
-        **own.tables,
-        **alternatives,
+        tables.POLICY_LIMITS: _limits(question, plan),
+        tables.ABATEMENT_CURVE: comparisons.abatement_curve(question),
+        tables.POLICY_COMPARISONS: comparisons.compare(question, plan.choice, cheapest),
+        tables.POLICY_TRADE_OFFS: optional("trade-off curve", comparisons.trade_off),
+        tables.POLICY_BUDGETS: optional("range of budgets", partial(budgets.along_budgets, unpaid=unpaid)),
     }
     notes.add("result", wording.headline(summary), topic=wording.HEADLINE)
     if summary.treated_units:
@@ -92,20 +83,18 @@ def solve_policy(
         if grounds:
             notes.add("result", grounds, topic=wording.GROUNDS)
     _note_exceptions(notes, question, plan, summary, simus)
-    return PolicyResult(
-        {
-            table: rows.assign(policy=policy.name)[table.names]
-            for table, rows in found.items()
-            if rows is not None
-        },
-        summary,
-        notes,
-        _overclaim(summary),
-    )
+    written = {
+        table: rows.assign(policy=policy.name)[table.names]
+        for table, rows in every_table.items()
+        if rows is not None
+    }
+    return PolicyResult(written, summary, notes, _overclaim(summary))
 
 
-def _own_account(question: Question, plan: Plan, scenarios: pd.DataFrame, seed: int) -> _OwnAccount:
-    """All the results that need no further plan to be solved."""
+def _account(
+    question: Question, plan: Plan, unpaid: np.ndarray | None, scenarios: pd.DataFrame, seed: int
+) -> tuple[Totals, pd.Series, dict[Table, pd.DataFrame]]:
+    """The plan's totals, its row of `policy_summary`, and the tables that break them down."""
     chosen = question.menu.only(plan.choice)
     balance = Balance(chosen.changes(), question.offer.factors)
     sums = scores.outcomes(question, plan.choice) | scores.rescoring(question, plan.choice)
@@ -119,6 +108,7 @@ def _own_account(question: Question, plan: Plan, scenarios: pd.DataFrame, seed: 
             **totals.overall,
             **overall.iloc[0],
             **_verdicts(question, plan, balance, totals),
+            **_bought(question, unpaid, overall.iloc[0]),
             **_milestones(path),
             "simulator": simulator_of(scenarios),
             "climate": _climate_name(str(question.menu.period.climate), path, scenarios),
@@ -133,10 +123,9 @@ def _own_account(question: Question, plan: Plan, scenarios: pd.DataFrame, seed: 
         tables.POLICY_PATHS: path,
         tables.POLICY_REGION_PATHS: by_region_and_year,
         tables.POLICY_SENSITIVITY: scores.sensitivity(question, balance, path),
-        tables.POLICY_LIMITS: _limits(question, plan),
-        tables.ABATEMENT_CURVE: comparisons.abatement_curve(question),
+        tables.POLICY_REGIONS: regions.assign(region=regions.index, country=countries),
     }
-    return _OwnAccount(totals, summary, regions.assign(region=regions.index, country=countries), found)
+    return totals, summary, found
 
 
 def _verdicts(question: Question, plan: Plan, balance: Balance, totals: Totals) -> dict[str, object]:
@@ -194,7 +183,7 @@ def _assignments(question: Question, choice: np.ndarray, cheapest: np.ndarray | 
     menu, offer = question.menu, question.offer
     return menu.units[["simu_id", "region", "area_ha"]].assign(
         scenario=menu.names(choice),
-        treated=pick(question.programme.treated, choice),
+        treated=pick(question.programme.choices.treated, choice),
         soc_gain_t_c_ha=menu.per_ha(GAIN, choice),
         net_t_co2e_ha=pick(offer.net_t_co2e, choice),
         cost_eur_ha_yr=pick(offer.cost_eur_yr, choice),
@@ -251,7 +240,7 @@ def _note_exceptions(
         ),
         (question.out_of_reach, f"cannot reach the required stock, and {short}"),
         (
-            question.above_n_limit & ~pick(question.programme.treated, plan.choice),
+            question.above_n_limit & ~pick(question.programme.choices.treated, plan.choice),
             "keep a baseline above max_n_kg_ha, as the policy is not mandatory",
         ),
     ):

@@ -13,7 +13,7 @@ from soc_pipeline.account.terms import Factor
 from soc_pipeline.allocation import pick
 from soc_pipeline.contracts import responses as flow
 from soc_pipeline.policy import option_tables as tables
-from soc_pipeline.policy.menu import with_uptake
+from soc_pipeline.policy.menu import flat_cells, with_uptake
 from soc_pipeline.policy.question import Question
 from soc_pipeline.policy.region_options import GAIN
 
@@ -39,16 +39,19 @@ def outcomes(question: Question, choice: np.ndarray) -> dict[str, np.ndarray]:
     """Totals for each region, which may be summed."""
     menu, choices = question.menu, question.programme.choices
     changed = np.flatnonzero(choice)  # all these are zero under the baseline
-    land, cells = menu.land.subset(changed), (changed, choice[changed])
+    land, area_ha, cells = (
+        menu.land.subset(changed),
+        menu.area_ha[changed],
+        flat_cells(menu.available, choice)[changed],
+    )
     per_ha = {"soc_gain_t_c": menu.per_ha(GAIN), "net_t_co2e": question.offer.net_t_co2e}
-    for name, (column, _) in FLOW_CHANGES.items():
-        per_ha[column] = menu.values.get(tables.CHANGE_PREFIX + name, np.zeros(menu.available.shape))
-    sums = {name: land.by_region(menu.area_ha[changed] * values[cells]) for name, values in per_ha.items()}
+    per_ha |= {column: menu.per_ha(tables.CHANGE_PREFIX + name) for name, (column, _) in FLOW_CHANGES.items()}
+    sums = {name: land.by_region(area_ha * values.take(cells)) for name, values in per_ha.items()}
     setup = question.programme.setup_paid(choice)
     return sums | {
-        "treated_area_ha": land.by_region(choices.treated_area_ha[cells]),
-        "cost_eur_yr": land.by_region(choices.cost_eur_yr[cells]) + setup,
-        "outlay_eur_yr": land.by_region(choices.outlay_eur_yr[cells]) + setup,
+        "treated_area_ha": land.by_region(choices.treated_area_ha.take(cells)),
+        "cost_eur_yr": land.by_region(choices.cost_eur_yr.take(cells)) + setup,
+        "outlay_eur_yr": land.by_region(choices.outlay_eur_yr.take(cells)) + setup,
         "setup_eur_yr": setup,
     }
 
@@ -62,7 +65,7 @@ def _baseline_amounts(question: Question) -> dict[str, np.ndarray]:
 
 def rescoring(question: Question, choice: np.ndarray) -> dict[str, np.ndarray]:
     """By region, the plan at full adoption beside the simulator's own runs. All may be summed."""
-    menu, treated = question.offer.full_adoption, pick(question.programme.treated, choice)
+    menu, treated = question.offer.full_adoption, pick(question.programme.choices.treated, choice)
     simulated = menu.total("epic_soc_gain_t_c_ha", choice)
     changed_ha = pick(question.programme.choices.treated_area_ha, choice)
     was_run = treated & ~np.isnan(simulated)

@@ -91,7 +91,7 @@ class FieldChoices:
             outside=self.effects.outside(self.fields).any(axis=1),
             predicted_gain=float(np.average(pick(self.effect, choice), weights=self.area_ha)),
             treated_share=float(np.average(choice > 0, weights=self.area_ha)),
-            outlay_eur_yr=float(pick(programme.outlay_eur_yr, choice).sum()) + setup_eur_yr,
+            outlay_eur_yr=float(pick(programme.choices.outlay_eur_yr, choice).sum()) + setup_eur_yr,
             gap=gap,
             choice=choice,
             setup_eur_yr=setup_eur_yr,

@@ -104,10 +104,12 @@ def test_wetness_is_rain_over_evapotranspiration_in_the_last_twenty_years():
     monthly = monthly.assign(
         tmean_c=10.0, pet_mm=50.0, prcp_mm=40.0 * monthly.weather_cell * (monthly.year > 2000)
     )
-    simus = pd.DataFrame({"simu_id": [1, 2, 3], "region": "A", "lat": 50.0, "weather_cell": [1, 2, None]})
-    rows = wetness_rows(simus.assign(irrigation=["rf", "ir", None]), monthly)
-    assert list(rows.wetness) == pytest.approx([0.8, 1.6, np.nan], nan_ok=True)
-    assert list(rows.irrigated) == [False, True, False]
+    simus = pd.DataFrame(
+        {"simu_id": [1, 2, 3, 4, 5], "region": "A", "lat": 50.0, "weather_cell": [1, 2, None, 1, 1]}
+    )
+    rows = wetness_rows(simus.assign(irrigation=["rf", "ir", None, "0.0", "Unirrigated"]), monthly)
+    assert list(rows.wetness) == pytest.approx([0.8, 1.6, np.nan, 0.8, 0.8], nan_ok=True)
+    assert list(rows.irrigated) == [False, True, False, False, False]
 
 
 @pytest.mark.parametrize("replaced_kg", [0, 40, 70])
