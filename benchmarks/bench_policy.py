@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -145,10 +146,8 @@ def _at_scale(folder: Path, regions: int) -> Iterator[Row]:
             update={name: value * regions / 2 for name, value in totals.items() if value}
         )
         settings = PolicySettings(scaled, small.prices, {}, small.accounting, small.seed)
-        timing = measure(
-            lambda settings=settings: solve_policy(read, simus, scenarios, None, settings).summary
-        )
-        gap = abs(timing.value.bound / timing.value.objective_value - 1)
+        timing = measure(partial(solve_policy, read, simus, scenarios, None, settings))
+        gap = abs(timing.value.summary.bound / timing.value.summary.objective_value - 1)
         yield Row(
             f"Policy `{policy.name}`, {500 * regions:,} SimUs x 16",
             timing,

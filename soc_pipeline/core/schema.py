@@ -29,6 +29,7 @@ class Table:
     columns: tuple[Column, ...]
     regional: bool = False  # one file per region
     extra: str = ""  # describes further columns that the study names; if empty, there are none
+    compressed: bool = True  # False halves the time to read a large table that steps read again and again
 
     def __getitem__(self, name: str) -> Column:
         return {column.name: column for column in self.columns}[name]

@@ -60,7 +60,7 @@ def write(table: Table, rows: pa.Table | pd.DataFrame, path: Path, simus: pa.Tab
     with pq.ParquetWriter(
         path,
         data.schema,
-        compression="snappy",
+        compression="snappy" if table.compressed else "none",
         dictionary_pagesize_limit=_DICTIONARY_BYTES,
         write_statistics=labels,
         store_schema=False,

@@ -13,7 +13,7 @@ from soc_pipeline.account.settings import Accounting
 from soc_pipeline.account.straw import unsold_straw_gain_t_c
 from soc_pipeline.contracts.responses import Conditions, Responses
 from soc_pipeline.policy import option_tables as tables
-from soc_pipeline.policy.region_options import GAIN, Block, RegionOptions, array_rows, option_rows
+from soc_pipeline.policy.region_options import GAIN, Block, RegionOptions, Values, array_rows, option_rows
 from soc_pipeline.policy.settings import Period
 
 
@@ -123,8 +123,8 @@ def _options(
 
 def _mean(by_climate: Sequence[RegionOptions]) -> RegionOptions:
     """The mean of numbers. A flag is set if it is set under any climate."""
-    values = {}
+    values: Values = {}
     for name in dict.fromkeys(name for each in by_climate for name in each.values):
         found = np.array([each.values[name] for each in by_climate if name in each.values])
-        values[name] = found.any(0) if name in tables.FLAGS else found.sum(0) / len(by_climate)
+        values[name] = found.max(0) if name in tables.FLAGS else found.sum(0) / len(by_climate)
     return replace(by_climate[0], climate=tables.MEAN_CLIMATE, values=values)

@@ -99,7 +99,7 @@ def _account(
     balance = Balance(chosen.changes(), question.offer.factors)
     sums = scores.outcomes(question, plan.choice) | scores.rescoring(question, plan.choice)
     totals = plan_totals(balance, chosen.gain_parts(), chosen.area_ha, seed, sums["setup_eur_yr"])
-    regions = scores.with_ratios(totals.by_region.assign(**sums), question, by_region=True)
+    regions = scores.with_ratios(pd.DataFrame({**totals.by_region, **sums}), question, by_region=True)
     overall = scores.with_ratios(pd.DataFrame([scores.summed(sums)]), question)
     by_region_and_year = paths.region_paths(question, plan.choice, balance, regions)
     path = paths.overall_path(by_region_and_year, totals)

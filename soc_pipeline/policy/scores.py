@@ -1,15 +1,13 @@
 """What a plan comes to: its outcomes, the check against the simulator's runs, and its sensitivity."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from soc_pipeline.account.balance import Balance, per_tonne
 from soc_pipeline.account.items import GRAIN_LEAKAGE, SPREAD, STRAW_LEAKAGE
-from soc_pipeline.account.terms import Factor
+from soc_pipeline.account.terms import Amount, Factor
 from soc_pipeline.allocation import pick
 from soc_pipeline.contracts import responses as flow
 from soc_pipeline.policy import option_tables as tables
@@ -56,13 +54,6 @@ def outcomes(question: Question, choice: np.ndarray) -> dict[str, np.ndarray]:
     }
 
 
-def _baseline_amounts(question: Question) -> dict[str, np.ndarray]:
-    """By region, the baseline's total of each flow in FLOW_CHANGES."""
-    menu = question.menu
-    usual = {name: menu.area_ha * menu.per_ha(tables.AMOUNTS[name].name)[:, 0] for name in FLOW_CHANGES}
-    return {name: menu.land.by_region(values) for name, values in usual.items()}
-
-
 def rescoring(question: Question, choice: np.ndarray) -> dict[str, np.ndarray]:
     """By region, the plan at full adoption beside the simulator's own runs. All may be summed."""
     menu, treated = question.offer.full_adoption, pick(question.programme.choices.treated, choice)
@@ -86,31 +77,29 @@ def summed(by_region: dict[str, np.ndarray]) -> dict[str, float]:
 
 def with_ratios(sums: pd.DataFrame, question: Question, by_region: bool = False) -> pd.DataFrame:
     """With shares and costs per tonne, which must be taken after summing. Rows are plans or regions."""
-    baseline: Mapping[str, Any] = (
-        _baseline_amounts(question) if by_region else summed(_baseline_amounts(question))
-    )
+    menu, total = question.menu, {name: column.to_numpy() for name, column in sums.items()}
 
-    def percent(part: pd.Series, whole: pd.Series | float) -> pd.Series:
+    def percent(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
         return 100 * part / np.where(whole > 0, whole, np.nan)
 
-    shares = {share: percent(sums[total], baseline[name]) for name, (total, share) in FLOW_CHANGES.items()}
-    for area, share in (("epic_area_ha", "epic_area_pct"), ("extrapolated_area_ha", "extrapolated_area_pct")):
-        if area in sums:
-            shares[share] = percent(sums[area], sums.treated_area_ha)
     cost, outlay = (
-        whole_eur(question, each, sums.setup_eur_yr) for each in (sums.cost_eur_yr, sums.outlay_eur_yr)
+        whole_eur(question, total[name], total["setup_eur_yr"]) for name in ("cost_eur_yr", "outlay_eur_yr")
     )
-    return sums.assign(
-        cost_eur_t_co2e=per_tonne(cost, 1, sums.net_t_co2e),
-        outlay_eur_t_co2e=per_tonne(outlay, 1, sums.net_t_co2e),
-        cost_eur_t_c=per_tonne(cost, 1, sums.soc_gain_t_c),
-        **shares,
-    )
+    ratios = {
+        "cost_eur_t_co2e": per_tonne(cost, 1, total["net_t_co2e"]),
+        "outlay_eur_t_co2e": per_tonne(outlay, 1, total["net_t_co2e"]),
+        "cost_eur_t_c": per_tonne(cost, 1, total["soc_gain_t_c"]),
+    }
+    for name, (change, share) in FLOW_CHANGES.items():
+        usual = menu.land.by_region(menu.area_ha * menu.per_ha(tables.AMOUNTS[name].name)[:, 0])
+        ratios[share] = percent(total[change], usual if by_region else usual.sum())
+    for area, share in (("epic_area_ha", "epic_area_pct"), ("extrapolated_area_ha", "extrapolated_area_pct")):
+        if area in total:
+            ratios[share] = percent(total[area], total["treated_area_ha"])
+    return pd.DataFrame(total | ratios, sums.index)
 
 
-def whole_eur(
-    question: Question, eur_yr: pd.Series | float, setup_eur_yr: pd.Series | float
-) -> pd.Series | float:
+def whole_eur(question: Question, eur_yr: Amount, setup_eur_yr: Amount) -> Amount:
     """A yearly amount at full uptake, summed over the horizon. Its set-up costs are paid from the start."""
     return (eur_yr - setup_eur_yr) * question.menu.years + setup_eur_yr * question.policy.horizon_years
 

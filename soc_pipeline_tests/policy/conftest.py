@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from soc_pipeline.account.settings import Accounting, Prices
+from soc_pipeline.policy import budgets, comparisons
 from soc_pipeline.policy.option_tables import OPTION_PATHS, OPTION_QUANTILES, OPTION_RESPONSES
 from soc_pipeline.policy.region_options import RegionOptions, array_rows, option_rows
 from soc_pipeline.policy.results import solve_policy
@@ -62,17 +63,19 @@ def net_by_hand(rows):
     emitted = (
         n * ((0.010 + 0.11 * 0.010 + 0.24 * 0.011) * n2o_t_co2e_kg_n + 0.0036)
         - straw * 6 * (0.010 + 0.24 * 0.011) * n2o_t_co2e_kg_n
-        + 0.9 * (-grain).clip(lower=0)
+        + 0.9 * (-grain).clip(min=0)
     )
     return 44 / 12 * rows.soc_gain_t_c_ha - YEARS * emitted
 
 
 def change(rows, name):
-    return rows[name] - rows.simu_id.map(rows[rows.is_baseline].set_index("simu_id")[name])
+    """Against the SimU's baseline. The rows are sorted by SimU."""
+    values, unit = rows[name].to_numpy(), pd.factorize(rows.simu_id)[0]
+    return values - values[rows.is_baseline.to_numpy()][unit]
 
 
 def region_options(rows, climate):
-    """One region's arrays. Costs are the practice's own, as is any net CO2e that the flows do not give."""
+    """Each region's arrays. Costs are the practice's own, as is any net CO2e that the flows do not give."""
     (unit, simu_ids), (option, scenarios) = (pd.factorize(rows[name]) for name in ("simu_id", "scenario"))
     grain, straw = change(rows, "grain_t_dm_ha_yr"), change(rows, "straw_t_dm_ha_yr")
     columns = {
@@ -89,16 +92,17 @@ def region_options(rows, climate):
         "straw_removed_t_dm_ha_by_crop": straw,
         "straw_retained_t_dm_ha_by_crop": -straw,
     }
-    values = {name: np.zeros((len(simu_ids), len(scenarios)), each.dtype) for name, each in columns.items()}
+    arrays = {name: np.zeros((len(simu_ids), len(scenarios)), each.dtype) for name, each in columns.items()}
     for name, each in columns.items():
-        values[name][unit, option] = each
+        arrays[name][unit, option] = each
     after_uptake = PATH[::-1].cumsum() / np.arange(1, YEARS + 1)
-    values["uptake_gains_t_c_ha"] = after_uptake[1:, None, None] * values["soc_gain_t_c_ha"]
-    layout = simu_ids.to_numpy(), list(scenarios), [""] * len(scenarios)
-    baseline, available = values.pop("is_baseline").argmax(1), values.pop("available")
-    return RegionOptions(
-        rows.region.iloc[0], YEARS, 2021, climate, *layout, baseline, available, [""], values
-    )
+    arrays["uptake_gains_t_c_ha"] = after_uptake[1:, None, None] * arrays["soc_gain_t_c_ha"]
+    regions = rows.region.to_numpy()[rows.is_baseline]
+    for region in dict.fromkeys(regions):
+        values = {name: each[..., regions == region, :] for name, each in arrays.items()}
+        layout = simu_ids.to_numpy()[regions == region], list(scenarios), [""] * len(scenarios)
+        baseline, available = values.pop("is_baseline").argmax(1), values.pop("available")
+        yield RegionOptions(region, YEARS, 2021, climate, *layout, baseline, available, [""], values)
 
 
 def option_tables(by_climate):
@@ -131,25 +135,30 @@ def as_attributes(result):
 
 @pytest.fixture
 def solve():
-    """Solve a policy on rows like `options`, and under further `climates`, which map names to such rows."""
+    """Solve a policy on rows like `options`, and under further `climates`, which map names to such rows.
 
-    def run(options, accounting=None, soil=None, climates=None, plain=PLAIN, **policy):
+    The trade-off curve and the range of budgets take most of the time, so they are solved only on request.
+    """
+
+    def run(options, accounting=None, soil=None, climates=None, plain=PLAIN, curves=False, **policy):
         simus = options[options.is_baseline][["simu_id", "region", "area_ha"]].reset_index(drop=True)
         simus = simus.assign(
             cropland_ha=simus.area_ha, **{"country": simus.region.str[:2], "oc_pct": 1.5, **(soil or {})}
         )
         climates = sorted({"mild": options, **(climates or {})}.items())
+        found = [each for name, rows in climates for each in region_options(rows, name)]
         lake = {
-            region: option_tables(
-                [region_options(rows[rows.region == region], name) for name, rows in climates]
-            )
-            for region in simus.region.unique()
+            code: option_tables([each for each in found if each.region == code]) for code in set(simus.region)
         }
         accounting, scenarios = Accounting(**plain | (accounting or {})), pd.DataFrame({"last_year": [2020]})
         settings = PolicySettings(Policy(name="p", **policy), NO_PRICES, {}, accounting, 0)
-        return as_attributes(
-            solve_policy(lambda table, region, _: lake[region][table], simus, scenarios, None, settings)
-        )
+        with pytest.MonkeyPatch.context() as patch:
+            for module, name in () if curves else ((comparisons, "trade_off"), (budgets, "along_budgets")):
+                patch.setattr(module, name, lambda *_, **__: None)
+            result = solve_policy(
+                lambda table, region, _: lake[region][table], simus, scenarios, None, settings
+            )
+        return as_attributes(result)
 
     return run
 

@@ -1,6 +1,7 @@
 """Every objective, limit and rule against a search through all plans."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -68,14 +69,16 @@ RULES = {
 @pytest.mark.parametrize("rule", RULES)
 def test_the_plan_is_the_best_that_meets_the_rule(solve, options, every_plan, rule):
     settings, feasible = RULES[rule]
-    result, best = solve(options, **settings), every_plan.net[feasible(every_plan)].max()
+    result, best = solve(options, curves=True, **settings), every_plan.net[feasible(every_plan)].max()
     assert result.summary.net_t_co2e == pytest.approx(best)
     assert result.summary.objective_value == pytest.approx(best)
     assert result.summary.bound >= best - 1e-6
 
 
 def test_money_counts_a_years_carbon_against_net_and_set_up_costs(solve, options, every_plan):
-    result = solve(options, objective="money", carbon_price_eur_t_co2e=150, setup=[{"eur_yr": 2000}])
+    result = solve(
+        options, objective="money", curves=True, carbon_price_eur_t_co2e=150, setup=[{"eur_yr": 2000}]
+    )
     money = 150 * every_plan.net / 20 - every_plan.cost - 2000 * every_plan.setups.sum((1, 2))
     money = money[(options.net_t_co2e_ha.to_numpy().reshape(6, 3)[range(6), every_plan.picks] >= 0).all(1)]
     assert result.summary.objective_value == pytest.approx(money.max())
@@ -94,7 +97,7 @@ def test_a_carbon_price_takes_no_change_that_emits_however_much_it_saves(solve, 
 
 
 def test_the_cheapest_way_to_a_target_at_a_confidence(solve, options, every_plan):
-    summary = solve(options, objective="cost", target_t_c=1500, confidence=0.75).summary
+    summary = solve(options, objective="cost", target_t_c=1500, confidence=0.75, curves=True).summary
     least = every_plan.outlay.sum(1)[every_plan.sure_soc >= 1500].min()
     assert summary.objective_value == summary.outlay_eur_yr == pytest.approx(least)
     assert summary.bound <= least + 1e-6
@@ -196,6 +199,7 @@ def test_a_region_may_straddle_a_border(solve, options):
 
 
 def test_one_unit_ties_and_no_cropland(solve, options):
+    solve = partial(solve, curves=True)
     assert solve(options[:3], objective="soc").summary.soc_gain_t_c == 100 * options.soc_gain_t_c_ha[:3].max()
     alike = options.assign(n_kg_ha_yr=150.0, grain_t_dm_ha_yr=6.0, straw_t_dm_ha_yr=3.0)
     tied = solve(alike.assign(soc_gain_t_c_ha=0.0, cost_eur_ha_yr=0.0, net_t_co2e_ha=0.0), budget_eur_yr=0)

@@ -109,7 +109,7 @@ def test_the_abatement_curve_rises_and_gives_what_pays_at_a_price(solve, options
 
 
 def test_no_plan_beats_a_point_of_the_trade_off_curve(solve, options, every_plan):
-    curve = solve(options, budget_eur_yr=BUDGET, trade_off="straw").policy_trade_offs
+    curve = solve(options, budget_eur_yr=BUDGET, trade_off="straw", curves=True).policy_trade_offs
     feasible, straw = every_plan.outlay.sum(1) <= BUDGET, every_plan.straw.sum(1) - 2100
     assert len(curve) > 2
     assert curve.straw_change_t_dm_yr.iloc[-1] == pytest.approx(straw[feasible].max())
@@ -189,6 +189,12 @@ def test_a_plan_is_made_for_one_climate_and_scored_under_each(solve, options):
         assert scored.net_t_co2e["mild"] - scored.net_t_co2e["hot"] == pytest.approx(44 / 12 * gain / 2)
 
 
+def test_a_plans_total_is_unknown_under_a_climate_that_one_of_its_regions_lacks(solve, options):
+    climates = {"hot": options, "mean": options, "wet": options[options.region != "BB01"]}
+    scored = solve(options, climates=climates, objective="soc").policy_climates.set_index("climate")
+    assert scored.soc_gain_t_c.isna().to_dict() == {"hot": False, "mild": False, "wet": True}
+
+
 def test_tonnes_that_need_no_payment_are_apart_from_those_bought(solve, options, every_plan):
     result = solve(options, budget_eur_yr=BUDGET)
     summary, unpaid = result.summary, every_plan.net[every_plan.outlay.sum(1) == 0].max()
@@ -201,7 +207,7 @@ def test_tonnes_that_need_no_payment_are_apart_from_those_bought(solve, options,
 
 
 def test_the_range_of_budgets_holds_the_policy_and_plans_near_the_best(solve, options, every_plan):
-    result = solve(options, budget_eur_yr=BUDGET)
+    result = solve(options, budget_eur_yr=BUDGET, curves=True)
     plans = result.policy_budgets.groupby("budget_eur_yr")[["net_t_co2e", "outlay_eur_yr"]].sum()
     assert (plans.index.min(), plans.index.max()) == (0, 4 * BUDGET)
     assert plans.net_t_co2e.is_monotonic_increasing

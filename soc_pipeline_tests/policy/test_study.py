@@ -1,6 +1,9 @@
 """From a study's files to its policies."""
 
+import json
 import re
+import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,14 +28,16 @@ FREE_STRAW = "accounting.straw_leakage_t_co2e_t_dm = 0\n"
 POLICY = '[[policies]]\nname = "p"\nhorizon_years = 10\n'
 
 
-@pytest.fixture
-def run(tmp_path):
+STEPS = [step for step in POLICY_STEPS if step.name != "projections"]
+
+
+def write_and_build(folder, text, without=(), edit=lambda rows: rows):
     """Four SimUs of 100 ha. Against `base`, `keep` takes 20 kg more N, grows 0.1 t more wheat (but no more
     maize) in alternate years, sells 2 t less straw, and has gained 3 t C/ha after ten years.
     """
     simus = pd.DataFrame({"simu_id": [1, 2, 3, 4], "region": ["AA01", "AA01", "BB01", "BB01"]})
     simus = simus.assign(country=simus.region.str[:2], lon=10.0, lat=50.0, area_ha=200, cropland_ha=100)
-    simus.assign(soc0_t_c_ha=50, bulk_density_g_cm3=1.3).to_csv(tmp_path / "simus.csv", index=False)
+    simus.assign(soc0_t_c_ha=50, bulk_density_g_cm3=1.3).to_csv(folder / "simus.csv", index=False)
     keys = [simus.simu_id, ["base", "keep"], range(1, 13)]
     rows = pd.MultiIndex.from_product(keys, names=["simu_id", "scenario", "year"]).to_frame(index=False)
     keep, wheat = rows.scenario == "keep", rows.year % 2 == 0
@@ -45,14 +50,36 @@ def run(tmp_path):
         residue_removed_t_dm_ha=3.0 - 2 * keep,
         year=1979 + rows.year,
     )
+    edit(rows).drop(columns=list(without)).to_csv(folder / "epic.csv", index=False)
+    (folder / "study.toml").write_text(STUDY + text)
+    failures = build(load_study(folder / "study.toml"), folder / "lake", 1, "summary", STEPS)
+    return open_lake(folder / "lake"), failures
 
-    def go(text, without=(), edit=lambda rows: rows):
-        edit(rows).drop(columns=list(without)).to_csv(tmp_path / "epic.csv", index=False)
-        (tmp_path / "study.toml").write_text(STUDY + text)
-        failures = build(load_study(tmp_path / "study.toml"), tmp_path / "lake", 1, "summary", POLICY_STEPS)
-        return open_lake(tmp_path / "lake"), failures
 
-    return go
+@pytest.fixture(scope="module")
+def fitted(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fitted")
+    write_and_build(folder, POLICY)
+    return folder
+
+
+@pytest.fixture
+def run(fitted, tmp_path):
+    """Build a study in a copy of a lake that has its models already."""
+    shutil.copytree(fitted, tmp_path, dirs_exist_ok=True)
+    return partial(write_and_build, tmp_path)
+
+
+def rebuilt_by(lake, edit):
+    """The step and part of each record that the edit makes anew. One that is only put back takes no time."""
+
+    def records():
+        return {path: json.loads(path.read_text()) for path in (lake.root / "_state/records").glob("*/*")}
+
+    before = records()
+    assert not edit()[1]
+    made = [path for path, record in records().items() if record["seconds"] and record != before.get(path)]
+    return {(path.parent.name, path.stem) for path in made}
 
 
 def costs(lake):
@@ -161,25 +188,36 @@ def test_an_infeasible_policy_fails_alone_and_an_edit_rebuilds_only_policies(run
     lake, failures = run(POLICY + impossible + "5000")
     assert [failure.part for failure in failures] == ["q"]
     assert list(lake.sql("select policy from policy_summary").policy) == ["p"]
-
-    def records():
-        return {path: path.stat().st_mtime_ns for path in (lake.root / "_state/records").glob("*/*")}
-
-    before = records()
-    assert not run(POLICY + impossible + "500")[1]
-    assert {path.stem for path, time in records().items() if before[path] != time} == {"q", "policy_check"}
+    rebuilt = rebuilt_by(lake, lambda: run(POLICY + impossible + "500"))
+    assert {part for _, part in rebuilt} == {"q", "policy_check"}
 
 
 def test_a_new_price_or_factor_needs_no_model(run):
     lake, _ = run(POLICY + "confidence = 0.75")
+    edited = "prices.n_eur_kg = 2\naccounting.n2o_gwp = 265\n" + POLICY + "confidence = 0.75"
+    assert {step for step, _ in rebuilt_by(lake, lambda: run(edited))} == {
+        "policy_check",
+        "options",
+        "policies",
+    }
 
-    def records():
-        return {path: path.stat().st_mtime_ns for path in (lake.root / "_state/records").glob("*/*")}
 
-    before = records()
-    run("prices.n_eur_kg = 2\naccounting.n2o_gwp = 265\n" + POLICY + "confidence = 0.75")
-    rebuilt = {path.parent.name for path, time in records().items() if before[path] != time}
-    assert rebuilt == {"policy_check", "options", "policies"}
+def test_a_new_horizon_or_confidence_keeps_the_other_policy_as_a_fresh_build_makes_it(run):
+    kept = FREE_STRAW + POLICY + "confidence = 0.6\nuptake_years = 2\n" + '[[policies]]\nname = "q"\n'
+    lake, _ = run(kept + "horizon_years = 10\nconfidence = 0.75\nuptake_years = 3")
+    rebuilt = rebuilt_by(lake, lambda: run(kept + "horizon_years = 10\nconfidence = 0.9\nuptake_years = 3"))
+    assert {step for step, _ in rebuilt} == {"policy_check", "option_quantiles", "policies"}
+    assert ("policies", "p") not in rebuilt
+    longer = kept + "horizon_years = 12\nconfidence = 0.9"
+    assert {part for step, part in rebuilt_by(lake, lambda: run(longer)) if step == "policies"} == {"q"}
+
+    def tables():
+        return {path: path.read_bytes() for path in lake.root.glob("tables/*/p.parquet")}
+
+    before = tables()
+    (lake.root / "_state/records/policies/p.json").unlink()
+    assert ("policies", "p") in rebuilt_by(lake, lambda: run(longer))
+    assert before and tables() == before
 
 
 def test_manure_in_the_runs_is_neither_fertiliser_nor_a_removal(run):
@@ -243,7 +281,8 @@ def test_each_years_share_of_the_land_gains_what_the_model_gives_for_its_own_sta
     assert lake.sql("select max(soc_gain_t_c_ha) from options").iloc[0, 0] == pytest.approx(3, rel=1e-3)
 
 
-def test_without_yields_a_policy_says_what_it_needs_and_that_remedy_works(run):
+def test_without_yields_a_policy_says_what_it_needs_and_that_remedy_works(tmp_path):
+    run = partial(write_and_build, tmp_path)
     _, failures = run(POLICY, without=["yield_t_dm_ha"])
     assert "yield_t_dm_ha (or set the price and leakage of grain to 0)" in failures[0].reason
     free = "prices.grain_eur_t_dm = 0\naccounting.grain_leakage_t_co2e_t_dm = 0\n"

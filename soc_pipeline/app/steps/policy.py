@@ -320,5 +320,6 @@ STEPS: tuple[Step, ...] = (
         settings=_policy_settings,
         parts=lambda study: [policy.name for policy in study.policies],
         checks=(AGREES_WITH_EPIC,),
+        own_rows_of=_OF_OPTIONS,
     ),
 )
