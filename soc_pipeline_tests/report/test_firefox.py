@@ -14,9 +14,9 @@ CHECK = """(async () => {
     while (waiting.length) await new Promise((resume) => setTimeout(resume, 50));
     const shape = [...document.querySelectorAll("#answer path[data-region]")].at(-1);
     shape.dispatchEvent(new MouseEvent("click", { bubbles: true }));
-    const before = document.querySelector("#policy .listing tr[data-follows]:not([hidden])").textContent;
+    const before = document.querySelector("[data-rows-of=budget-0] tbody").textContent;
     pick("budget-0", "0");
-    const after = document.querySelector("#policy .listing tr[data-follows]:not([hidden])").textContent;
+    const after = document.querySelector("[data-rows-of=budget-0] tbody").textContent;
     const saved = await asPng(await titledImage(figures[0], "A title"));
     return JSON.stringify({
         empty: figures.filter(isShown).filter(({ target }) => !target.querySelector("svg")).length,

@@ -7,6 +7,7 @@ import shapely
 from soc_pipeline.outlook.tables import TOTAL_SOC
 from soc_pipeline.outputs.report import baseline, wording
 from soc_pipeline.outputs.report.atlas import build_atlas
+from soc_pipeline.outputs.report.blocks import Field, Listing
 from soc_pipeline.outputs.report.maps import UNCHANGED, change_map, level_map, practice_map
 
 NO_SIMUS = pd.DataFrame({"simu_id": [], "region": [], "lon": [], "lat": []})
@@ -40,6 +41,16 @@ def test_overseas_regions_go_to_insets(reference):
     assert atlas.regions["MT00"].dot and not atlas.regions["ES41"].dot
 
 
+def test_a_zone_without_a_boundary_is_a_dot_among_its_simus():
+    simus = pd.DataFrame(
+        {"simu_id": range(4), "region": list("aaab"), "lon": [9, 10, 11, 10], "lat": [50] * 3 + [45]}
+    )
+    atlas = build_atlas(pd.DataFrame({"region": ["a", "b"], "wkb": None}), simus, {"a": "A", "b": "B"})
+    for zone, simu in (("a", "1"), ("b", "3")):
+        dot, middle = atlas.regions[zone], atlas.simus[simu]
+        assert dot.dot and (dot.x, dot.y) == (middle.x, middle.y)
+
+
 def test_a_diverging_scale_turns_at_zero():
     plot = change_map({"": pd.Series({"a": -0.01, "b": 0.01, "c": 7, "d": np.nan})}, "%")
     middle = len(plot.colours) // 2
@@ -65,7 +76,7 @@ def test_signs_are_written_one_way_and_names_stay_as_typed():
     typed = "Scenario 'CO2e -5' emits -3 t CO2e (-4 to -1) of N2O in 2021-2050."
     minus = wording.MINUS
     assert wording.typeset(typed) == (
-        f"Scenario 'CO2e -5' emits {minus}3 t CO₂e ({minus}4 to {minus}1) of N₂O in 2021-2050."
+        f"Scenario 'CO2e -5' emits {minus}3 t CO₂e ({minus}4 to {minus}1) of N₂O in 2021\N{EN DASH}2050."
     )
 
 
@@ -96,6 +107,17 @@ def test_the_past_that_climates_share_is_drawn_once():
     assert lines == {"shared past": [5, 6, None], "hot": [None, 6, 4], "mild": [None, 6, 7]}
 
 
+def test_a_table_leaves_out_empty_columns_and_intervals_without_width():
+    frame = pd.DataFrame({"gain": [0, 2, np.nan], "low": [0, 1, 0], "high": [0, 3, 1], "cost": np.nan})
+    fields = (Field("gain", "Gain", interval=("low", "high")), Field("cost", "Cost"))
+    rows = Listing("A table", frame, fields).rows()
+    assert [(cell.text, cell.below) for (cell,) in rows] == [
+        ("0", ""),
+        ("2.00", "1.00 to 3.00"),
+        (wording.MISSING, ""),
+    ]
+
+
 def test_rounding_hides_no_difference():
     assert wording.amount(999_700, "t") == "1.00 million t"
     assert [wording.number(stock) for stock in (56.98, 56.6, 99.97, 0.05)] == [
@@ -104,12 +126,10 @@ def test_rounding_hides_no_difference():
         "100",
         "0.0500",
     ]
-    assert wording.estimate(1_132_000, 1_131_000, 1_134_000) == ("1.132 million", "1.131 to 1.134 million")
-    assert wording.estimate(986_000, 867_000, 1_102_000) == ("986,000", "867,000 to 1,100,000")
     assert [wording.exact(stated) for stated in (1_234_567.0, 100 * 0.975, 30.0)] == [
         "1,234,567",
         "97.5",
         "30",
     ]
-    assert wording.percent(0.998) == wording.chance(1) == "over 99 %"
+    assert wording.percent(0.998) == "over 99 %"
     assert wording.number(-1e-9) == "0"

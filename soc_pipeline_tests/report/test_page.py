@@ -24,6 +24,13 @@ def check_comparison(page, lake):
     assert_allclose(numbers(table, "Outlay"), policies.outlay_eur_yr, rtol=ROUNDING)
     ends = [list(map(value, lines[1].split(" to "))) for lines in column(table, "Net benefit")]
     assert_allclose(ends, policies[["net_q05_t_co2e", "net_q95_t_co2e"]], rtol=ROUNDING)
+    commonest = lake.sql("""
+        select policy, arg_max(scenario, area) as scenario
+        from (select policy, scenario, sum(area_ha) as area from assignments where treated group by all)
+        group by all
+    """).set_index("policy")
+    for name, words in column(table, "Policy"):
+        assert f"{commonest.scenario[name][-2:]}\xa0% of residue left" in words
     dots = trace(figure(page, "Net benefit to the climate"), "Net benefit")
     assert_allclose(dots["x"], policies.net_t_co2e, rtol=1e-4)
     assert_allclose(dots["error_x"]["array"], policies.net_q95_t_co2e - policies.net_t_co2e, rtol=1e-4)
@@ -54,7 +61,11 @@ def check_region(page, lake):
         trace(figure(page, "stock, and how", "#region"), "Mean")["y"], years.soc_t_c_ha, rtol=1e-4
     )
     periods = lake.sql("from baseline_periods where level = 'region' and place = ?", [region])
-    shown = numbers(listing(page, "by period", "#region"), "Change")
+    shown = [
+        change
+        for title in ("by period", "by decade")
+        for change in numbers(listing(page, title, "#region"), "Change")
+    ]
     assert_allclose(sorted(shown), sorted(periods.change_t_c_ha_yr), atol=5.1e-4)
 
     page.select_option("#pick-term", "n_applied_kg_ha")
@@ -198,6 +209,16 @@ def test_sample_report_on_a_phone(read, page, sample_lake):
     table.locator(".scroll").evaluate("(frame) => (frame.scrollLeft = frame.scrollWidth)")
     table.locator(".frame:not(.more)").wait_for()
     assert first_cell.bounding_box()["x"] == pytest.approx(left, abs=1)
+
+    simulated = sample_lake.sql("""
+        select fsum(cropland_ha * change) / fsum(cropland_ha) as mean from (
+            select cropland_ha,
+                soc_t_c_ha - lag(soc_t_c_ha) over (partition by simu_id order by year) as change
+            from hypercube join simus using (simu_id) where scenario = baseline
+        ) where change is not null
+    """)["mean"][0]
+    warning = page.inner_text("#baseline .fold .warning")  # the paper's regression gains where the runs lose
+    assert value(re.search(r"the runs give (\S+)\. ", warning)[1]) == pytest.approx(simulated, abs=5e-4)
 
     shapes = figure(page, "Soil carbon stock").locator("path[data-region]")
     tooltips = shapes.evaluate_all("(all) => all.map((shape) => shape.tooltip)")

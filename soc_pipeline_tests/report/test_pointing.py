@@ -5,11 +5,10 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from soc_pipeline.app.steps.report import report_settings
-from soc_pipeline.app.study import Study
 from soc_pipeline.lake.notes import NOTES
 from soc_pipeline.outputs.report.page import make_report
 from soc_pipeline.outputs.report.results import Results
+from soc_pipeline.outputs.report.settings import ReportSettings
 from soc_pipeline_tests.report.conftest import figure, unfold
 
 
@@ -27,15 +26,17 @@ def test_the_pointer_finds_the_region_that_it_is_in(reference, read, tmp_path):
     for name, rows in tables.items():
         rows.to_parquet(tmp_path / name)
     files = {name: [tmp_path / name] for name in tables}
-    results = Results(report_settings(Study(name="Europe"), ""), files, NOTES.arrow.empty_table())
+    study = ReportSettings(synthetic=False, soc_depth_cm=30, is_built_in=False)
+    report = make_report(study, files, NOTES.arrow.empty_table())
     (tmp_path / "report").mkdir()
-    (tmp_path / "report/index.html").write_text(make_report(results).html, encoding="utf-8")
+    (tmp_path / "report/index.html").write_text(report.html, encoding="utf-8")
     page = read(tmp_path)
     unfold(page, "#inputs")
     cropland = figure(page, "Cropland")
     cropland.scroll_into_view_if_needed()
 
-    atlas = results.atlas
+    atlas = Results(study, files).overview.atlas
+    assert cropland.locator('circle[data-region="MT00"]').count() == 1  # too small for its outline to show
     shapes = {
         code: shapely.build_area(shapely.MultiLineString([np.reshape(ring, (-1, 2)) for ring in place.rings]))
         for code, place in atlas.regions.items()

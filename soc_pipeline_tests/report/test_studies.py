@@ -12,7 +12,7 @@ from soc_pipeline.app.building import build
 from soc_pipeline.app.demo.generate import write_demo
 from soc_pipeline.app.study import load_study
 from soc_pipeline_tests.evidence.conftest import hillside  # noqa: F401 (a fixture)
-from soc_pipeline_tests.report.conftest import figure, trace
+from soc_pipeline_tests.report.conftest import figure, trace, value
 
 ODD = '</script><img src=x onerror=alert(1)> <b>$\\nope{$</b> &amp; {{ 7*7 }} %{x} "é'
 SMALL = '[[policies]]\nname = {}\nobjective = "soc"\nbudget_eur_yr = 100_000\n'
@@ -33,7 +33,9 @@ def run(study, text):
     failures = build(load_study(study), study.parent / "lake", workers=1)
     assert not [str(failure) for failure in failures if failure.step.stage == "report"]
     html = (study.parent / "lake/report/index.html").read_text(encoding="utf-8")
-    return [failure.part for failure in failures], html[html.index("<body>") : html.index("<script")]
+    return [failure.part for failure in failures], re.sub(
+        r"<script.*?</script>", "", html[html.index("<body>") : html.index("</main>")], flags=re.S
+    )
 
 
 def sections(html):
@@ -53,12 +55,36 @@ def test_sections_appear_only_with_their_data(study):
     assert sections(html) == ["answer", "trials", "inputs"] and "EPIC" not in section(html, "<main", "inputs")
 
 
+def as_two_zones_without_boundaries(study):
+    """The study's text up to its policies, with its SimUs given as points."""
+    simus = gpd.read_file(study.with_name("simus.gpkg"))
+    middles = simus.representative_point().to_crs(4326)
+    simus = simus.assign(
+        lon=middles.x, lat=middles.y, area_ha=simus.area / 1e4, region=["Z1"] * 6 + ["Z2"] * 6
+    )
+    simus.drop(columns="geometry").to_csv(study.with_name("simus.csv"), index=False)
+    text = section(study.read_text(), "name", "[[policies]]").replace("simus.gpkg", "simus.csv")
+    return text.replace(section(text, "[regions]", "[simus]"), "")
+
+
+def check_brief_follows_the_policy_to_2050(html, lake):
+    (summary,) = pd.read_parquet(lake / "tables/policy_summary").itertuples()
+    shown = re.findall(r"(\S+) t CO₂e by (\d+)", section(html, 'id="answer"', 'id="policies"'))
+    assert [year for _, year in shown] == ["2030", "2040", "2050"]
+    expected = [summary.net_2030_t_co2e, summary.net_2040_t_co2e, summary.net_t_co2e]
+    assert_allclose([value(tonnes) for tonnes, _ in shown], expected, rtol=5e-3)
+
+
 def test_a_failure_is_on_top_and_takes_the_old_answer_away(study):
-    impossible = '[[policies]]\nname = "too much"\nobjective = "cost"\ntarget_t_c = 1e12\n'
-    text = section(study.read_text(), "name", "[[policies]]") + SMALL.format('"small"') + impossible
+    """Its builds also show that zones without boundaries have maps, and that the demo's advice works."""
+    advice = "\n".join(re.findall(r"`(\w+ = \d+)`", study.read_text()))
+    impossible = '\n[[policies]]\nname = "too much"\nobjective = "cost"\ntarget_t_c = 1e12\n'
+    text = as_two_zones_without_boundaries(study) + SMALL.format('"small"') + advice + impossible
     failed, html = run(study, text)
     assert failed == ["too much"]
     assert "too much" in section(html, "incomplete", "</header>") and html.count("<article>") == 1
+    assert "Where practice changes" in section(html, 'id="answer"', 'id="policies"')
+    check_brief_follows_the_policy_to_2050(html, study.parent / "lake")
 
     rows = pd.read_parquet(path := study.with_name("hypercube.parquet"))
     simus = pd.read_parquet(study.parent / "lake/tables/simus")
@@ -66,26 +92,10 @@ def test_a_failure_is_on_top_and_takes_the_old_answer_away(study):
     lost = rows.simu.isin(simus.simu_id[simus.region == spoilt])
     rows.assign(soc_0_30_t_ha=rows.soc_0_30_t_ha.mask(lost)).to_parquet(path)
     failed, html = run(study, text)
-    assert spoilt in failed and spoilt in section(html, "incomplete", "</header>")
+    assert spoilt in failed and f"{spoilt}: " in section(html, "incomplete", "</header>")
     assert sections(html) == ["answer", "evidence", "models", "region", "inputs"] and "<article>" not in html
     assert f'<option value="{sound}"' in html and f'<option value="{spoilt}"' not in html
     assert not (study.parent / "lake/report/figures/chosen-practice.png").exists()
-
-
-def test_zones_without_boundaries_are_dots(tmp_path, read):
-    study = write_demo(tmp_path, regions=1, simus_per_region=3)
-    simus = gpd.read_file(study.with_name("simus.gpkg")).to_crs(3035)
-    middles = simus.representative_point().to_crs(4326)
-    simus = simus.assign(
-        lon=middles.x, lat=middles.y, area_ha=simus.area / 1e4, region="z" + simus.SimUID.astype(str)
-    )
-    simus.drop(columns="geometry").to_csv(study.with_name("simus.csv"), index=False)
-    text = section(study.read_text(), "name", "[[policies]]").replace("simus.gpkg", "simus.csv")
-    text = text.replace(section(text, "[regions]", "[simus]"), "")
-    failed, _ = run(study, text + SMALL.format('"small"'))
-    page = read(study.parent / "lake")
-    assert not failed and page.locator("#pick-region option").count() == 3
-    assert figure(page, "Where practice changes").locator("circle[data-region]").count() == 3
 
 
 @pytest.mark.usefixtures("hillside")  # writes the manual's study

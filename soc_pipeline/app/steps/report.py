@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import pyarrow as pa
-
 from soc_pipeline.app.study import Study
 from soc_pipeline.contracts.hypercube import SCENARIOS
 from soc_pipeline.contracts.simus import REGIONS, SIMUS
@@ -23,23 +21,13 @@ from soc_pipeline.simulation.tables import PRACTICES, SCENARIO_COSTS, TODAYS_PRA
 from soc_pipeline.trials import tables as trials
 
 _LASTING_READS = (
-    *(
-        REGIONS,
-        SIMUS,
-        WEATHER_MONTHLY,
-        SCENARIOS,
-        TODAYS_PRACTICE,
-        PRACTICES,
-        SCENARIO_COSTS,
-        BASELINE_YEARS,
-        BASELINE_PERIODS,
-    ),
+    *(REGIONS, SIMUS, WEATHER_MONTHLY, SCENARIOS, TODAYS_PRACTICE, BASELINE_YEARS, BASELINE_PERIODS),
     *(metamodel.COEFFICIENTS, metamodel.FIT_QUALITY, metamodel.IMPORTANCE, metamodel.RESPONSE_CURVES),
     *(metamodel.VALIDATION, metamodel.VALIDATION_SAMPLE, metamodel.SOC_AGREEMENT, metamodel.START_GAP),
     *(metamodel.OBSERVATION_FIT, metamodel.MODEL_SIMUS),
 )
 _READS = (
-    *(*_LASTING_READS, REPORT_PARTS, LITERATURE_CHECK, EXPERIMENT_EFFECTS),
+    *(*_LASTING_READS, REPORT_PARTS, PRACTICES, SCENARIO_COSTS, LITERATURE_CHECK, EXPERIMENT_EFFECTS),
     *(table for table in POLICY_TABLES if table not in (POLICY_RESCORING, POLICY_REGION_PATHS)),
     *(trials.TRIAL_SUMMARY, trials.TRIAL_PLOTS, trials.TRIAL_COVARIATES, trials.TRIAL_CURVES),
     *(trials.TRIAL_VALUES, trials.TRIAL_EFFECTS, trials.TRIAL_MODERATION, trials.TRIAL_POLICIES),
@@ -53,17 +41,14 @@ def report_parts(job: Job, settings: ReportSettings) -> None:
     from soc_pipeline.outputs.report.page import lasting_parts
     from soc_pipeline.outputs.report.results import Results
 
-    parts = lasting_parts(Results(settings, _files(job, _LASTING_READS), NOTES.arrow.empty_table()))
-    job.write(REPORT_PARTS, pa.Table.from_pylist([vars(part) for part in parts], REPORT_PARTS.arrow))
+    job.write(REPORT_PARTS, lasting_parts(Results(settings, _files(job, _LASTING_READS))))
 
 
 def report(job: Job, settings: ReportSettings) -> None:
     """One page that opens offline: the answer, its maps and curves, the models' record and the inputs."""
-    from soc_pipeline.outputs.report.page import PagePart, make_report
-    from soc_pipeline.outputs.report.results import Results
+    from soc_pipeline.outputs.report.page import make_report
 
-    ready = [PagePart(**row) for row in job.arrow(REPORT_PARTS).to_pylist()] if job.has(REPORT_PARTS) else []
-    made = make_report(Results(settings, _files(job, _READS), job.arrow(NOTES)), ready)
+    made = make_report(settings, _files(job, _READS), job.arrow(NOTES))
     job.output(PAGE).write_text(made.html, encoding="utf-8")
     job.metadata["report"] = PAGE
     for title, png in made.stills.items():
@@ -79,7 +64,7 @@ def _lasting_settings(study: Study, part: str) -> ReportSettings:
     return ReportSettings(study.synthetic, study.soc_depth_cm, is_built_in=study.simulation is not None)
 
 
-def report_settings(study: Study, part: str) -> ReportSettings:
+def _settings(study: Study, part: str) -> ReportSettings:
     return replace(
         _lasting_settings(study, part),
         name=study.name,
@@ -103,5 +88,5 @@ STEPS: tuple[Step, ...] = (
         settings=_lasting_settings,
         needs_all_regions=False,
     ),
-    Step("report", "report", report, writes=(), reads=_READS, settings=report_settings),
+    Step("report", "report", report, writes=(), reads=_READS, settings=_settings),
 )

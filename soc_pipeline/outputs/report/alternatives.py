@@ -11,20 +11,23 @@ from soc_pipeline.outputs.report.blocks import Block, Field, Figure, Heading, Li
 from soc_pipeline.outputs.report.charts import Chart
 from soc_pipeline.outputs.report.maps import change_map
 from soc_pipeline.outputs.report.results import Results
-from soc_pipeline.outputs.report.wording import CO2E, amount, change, count, exact, number, typeset
+from soc_pipeline.outputs.report.wording import TONNES, amount, change, count, exact, number, typeset
 from soc_pipeline.policy import tables
+from soc_pipeline.policy.settings import QUANTITIES
 
-STEEPEST = 0.97  # the cost axis stops at this share of the tonnes, or a few dear ones would flatten the rest
+STEEP_SHARE = 0.03  # of the tonnes at each end of the cost curve, whose prices may run off its axis
+UNSPENT_SHARE = 0.05  # of a budget: more than this needs explaining
+NO_COST_PER_TONNE = "A plan that saves money, or that harms the climate, has no cost per tonne."
 
 OUTCOMES = {
     each.column: each
     for each in (
         Field("treated_area_ha", "Area changed", "ha", amount),
         Field("soc_gain_t_c", "Soil carbon gained", "t C", amount),
-        Field("net_t_co2e", "Net benefit", f"t {CO2E}", amount),
+        Field("net_t_co2e", "Net benefit", TONNES, amount),
         Field("outlay_eur_yr", "Outlay", "EUR a year", amount),
         Field("cost_eur_yr", "Net cost", "EUR a year", amount),
-        Field("cost_eur_t_co2e", "Cost per tonne", f"EUR/t {CO2E}"),
+        Field("cost_eur_t_co2e", "Net cost per tonne", f"EUR/{TONNES}"),
         Field("grain_change_pct", "Harvests", "change, %", change),
         Field("straw_change_pct", "Straw removed", "change, %", change),
         Field("n_change_pct", "Synthetic N", "change, %", change),
@@ -38,6 +41,11 @@ _PLANS = {
     "blanket": "Best practice on all the land",
     "untargeted": "Best practice on a random share",
     "flat_payment": "Flat payment",
+}
+_LIMITS = {name: f"{each.words}, {each.unit.strip()}".rstrip(", ") for name, each in QUANTITIES.items()} | {
+    "budget_eur_yr": "budget, EUR a year",
+    "target_t_c": "target, t C",
+    "target_t_co2e": "target, t CO2e",
 }
 _OBJECTIVES = {"net_co2e": "Net benefit", "soc": "Soil carbon gained", "money": "Net worth", "cost": "Cost"}
 
@@ -56,7 +64,9 @@ def budgets(results: Results, summary: pd.Series, slider: str) -> Iterator[Block
     ]
     yield Heading("Try another budget")
     yield Slider(slider, "Budget", stops, start=int(plans.is_policy.argmax()))
-    yield Listing("The best plan", plans, tuple(OUTCOMES[name] for name in summed), picker=slider)
+    unspent = (plans.outlay_eur_yr < (1 - UNSPENT_SHARE) * plans.budget_eur_yr).any()
+    note = "Money is left over where another limit binds, or nothing more helps." if unspent else ""
+    yield Listing("The best plan", plans, tuple(OUTCOMES[name] for name in summed), note, picker=slider)
 
     area_ha = results.where(tables.POLICY_REGIONS, policy=summary.policy).set_index("region").area_ha
     shares = (
@@ -67,7 +77,7 @@ def budgets(results: Results, summary: pd.Series, slider: str) -> Iterator[Block
     yield Figure(
         "Where practice changes",
         "The policy's other limits hold at every budget, and the scale stays the same.",
-        replace(plot, panels=panels, picker=slider),
+        replace(plot, panels=panels, pickers=(slider,)),
     )
     outcome = OUTCOMES["soc_gain_t_c" if summary.objective == "soc" else "net_t_co2e"]
     traces = [
@@ -95,7 +105,9 @@ def budgets(results: Results, summary: pd.Series, slider: str) -> Iterator[Block
 def others(results: Results, summary: pd.Series) -> Iterator[Block]:
     yield from _abatement(results, summary)
     yield from _trade_off(results, summary)
-    yield from _listings(results, summary)
+    yield _comparisons(results, summary)
+    yield _limits(results, summary)
+    yield _sensitivity(results, summary)
 
 
 def _abatement(results: Results, summary: pd.Series) -> Iterator[Figure]:
@@ -110,17 +122,20 @@ def _abatement(results: Results, summary: pd.Series) -> Iterator[Figure]:
     )
     anchor = "right" if summary.net_t_co2e > tonnes[-1] / 2 else "left"
     layout = charts.rule(summary.net_t_co2e, "This policy", anchor) if summary.net_t_co2e > 0 else {}
-    top = 1.2 * cost[np.searchsorted(tonnes, STEEPEST * tonnes[-1])]
-    if 0 < 2 * top < cost.max():
-        layout["yaxis"] = {"range": [1.1 * min(0, cost.min()), top]}
-        caption += f" The last tonnes run off the top, to {amount(cost.max(), 'EUR')}."
+    # A few very cheap or very dear tonnes would flatten the rest.
+    inner = cost[np.searchsorted(tonnes, np.array([STEEP_SHARE, 1 - STEEP_SHARE]) * tonnes[-1])]
+    reach = 1.2 * abs(inner).max()
+    if 0 < 2 * reach < abs(cost).max():
+        ends = 1.1 * np.array([min(0, cost.min()), max(0, cost.max())])
+        layout["yaxis"] = {"range": ends.clip(-reach, reach).tolist()}
+        caption += f" It leaves the axis, and runs from {amount(cost.min())} to {amount(cost.max(), 'EUR')}."
     yield Figure(
         f"Abatement cost curve: {summary.policy}",
         caption,
         Chart(
             [charts.unlisted(steps) | {"fill": "tozeroy", "fillcolor": f"{charts.BLUE}22"}],
-            f"Net benefit over {count(summary.horizon_years, 'year')} (t {CO2E})",
-            f"Cost of a further tonne (EUR/t {CO2E})",
+            f"Net benefit over {count(summary.horizon_years, 'year')} ({TONNES})",
+            f"Cost of a further tonne (EUR/{TONNES})",
             layout,
         ),
         still="Abatement cost curve",
@@ -149,40 +164,46 @@ def _trade_off(results: Results, summary: pd.Series) -> Iterator[Figure]:
     )
 
 
-def _listings(results: Results, summary: pd.Series) -> Iterator[Listing]:
-    name, outcomes = summary.policy, tuple(OUTCOMES.values())
-    plans = results.where(tables.POLICY_COMPARISONS, policy=name).set_index("plan")
+def _comparisons(results: Results, summary: pd.Series) -> Listing:
+    plans = results.where(tables.POLICY_COMPARISONS, policy=summary.policy).set_index("plan")
     plans = plans.loc[[plan for plan in _PLANS if plan in plans.index]]
-    yield Listing(
+    described = (label("name", "Plan"), label("scenario", "Practice"), label("meets", "Within limits"))
+    return Listing(
         "Beside other plans",
         plans.assign(name=plans.index.map(_PLANS), meets=np.where(plans.within_limits, "yes", "no")),
-        (label("name", "Plan"), label("scenario", "Practice"), label("meets", "Within limits"), *outcomes),
-        "A best practice that is not named is to change nothing.",
+        (*described, *OUTCOMES.values()),
+        f"A best practice that is not named is to change nothing. {NO_COST_PER_TONNE}",
     )
-    yield Listing(
+
+
+def _limits(results: Results, summary: pd.Series) -> Listing:
+    limits = results.where(tables.POLICY_LIMITS, policy=summary.policy)
+    quantities = (name.partition(" per ")[0] for name in limits.limit_name)
+    return Listing(
         "Limits",
-        results.where(tables.POLICY_LIMITS, policy=name).replace({"side": {"at_most": "≤", "at_least": "≥"}}),
+        limits.assign(
+            words=[typeset(_LIMITS.get(name, name)) for name in quantities],
+            side=limits.side.map({"at_most": "at most", "at_least": "at least"}),
+        ),
         (
-            *(label("limit_name", "Quantity"), label("place", "Place"), label("side", "Side")),
-            *(
-                Field("cap", "Limit", show=exact),
-                Field("used", "The plan", show=lambda used: number(used, 7)),
-            ),
-            Field("shadow_price", "Worth of one unit more slack", typeset(summary.objective_unit)),
+            *(label("words", "Quantity"), label("place", "Place"), label("side", "Must be")),
+            Field("cap", "Limit", show=exact),
+            Field("used", "The plan", show=lambda used: number(used, 7)),
+            Field("shadow_price", "Worth of loosening it by one unit", typeset(summary.objective_unit)),
         ),
     )
-    yield Listing(
+
+
+def _sensitivity(results: Results, summary: pd.Series) -> Listing:
+    rows = results.where(tables.POLICY_SENSITIVITY, policy=summary.policy)
+    return Listing(
         "If an assumption were different",
-        results.where(tables.POLICY_SENSITIVITY, policy=name).assign(
-            used=lambda rows: np.where(rows.is_study_value, "yes", "")
-        ),
+        rows.assign(used=np.where(rows.is_study_value, "as in this study", "")),
         (
-            *(
-                label("assumption", "Assumption"),
-                Field("value", "Value", show=exact),
-                label("used", "In this study"),
-            ),
-            *(OUTCOMES[column] for column in ("soc_gain_t_c", "net_t_co2e", "cost_eur_t_co2e")),
+            label("assumption", "Assumption"),
+            Field("value", "Value", show=exact, remark="used"),
+            *(OUTCOMES[column] for column in ("net_t_co2e", "cost_eur_t_co2e", "soc_gain_t_c")),
         ),
-        "The plan stays the same, and one assumption changes at a time.",
+        "The plan stays the same, and one assumption changes at a time. A delayed start keeps the end "
+        "date; “Inputs” explains the other names.",
     )

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from soc_pipeline.core.text import chance
 from soc_pipeline.outlook.tables import (
     BASELINE_PERIODS,
     BASELINE_YEARS,
@@ -17,15 +18,14 @@ from soc_pipeline.outputs.report import charts, paper
 from soc_pipeline.outputs.report.blocks import Block, Field, Figure, Fold, Listing, Picker, Text, label
 from soc_pipeline.outputs.report.charts import Chart
 from soc_pipeline.outputs.report.maps import change_map, level_map
-from soc_pipeline.outputs.report.results import MAX_VIEWS, Results
-from soc_pipeline.outputs.report.wording import MINUS, chance, exact, span
+from soc_pipeline.outputs.report.overview import MAX_VIEWS
+from soc_pipeline.outputs.report.results import Results
+from soc_pipeline.outputs.report.wording import MINUS, RATE, SIGNS, exact, span
 
-CHANGE_UNIT = "t C/ha a year"
 MAX_PANELS = 12
 EVERY_CLIMATE = "all"
 HISTORY, HISTORY_COLOUR = "shared past", "#5a635e"
 SAME_T_C_HA = 1e-9  # stocks that differ by less differ only by rounding
-_SIGNS = "Green gains carbon and brown loses it."
 
 
 def introduction(results: Results) -> Iterator[Text]:
@@ -34,8 +34,10 @@ def introduction(results: Results) -> Iterator[Text]:
         return
     text = (
         f"Soil organic carbon in the top {exact(results.study.soc_depth_cm)} cm of cropland, if each "
-        "field keeps its baseline practice. A star marks what reaches past the runs."
+        "field keeps its baseline practice."
     )
+    if years.extrapolated.any():
+        text += " A star marks what reaches past the runs."
     if len(resampled := years.year[years.climate == RESAMPLED]):
         text += f" From {resampled.min()} on, the weather is drawn from its last 20 years: today's climate."
     yield Text(text)
@@ -63,7 +65,7 @@ def _figures(results: Results) -> Iterator[Block]:
     periods = periods.assign(country=_choice(periods.level, periods.place))
     yield Picker("country", "Country", options)
     yield from trends(places[places.place.isin(options)], "country")
-    yield by_period(periods[periods.country.isin(options)], "country")
+    yield from by_period(periods[periods.country.isin(options)], "country")
 
     regional = _history_once(periods[periods.level == "region"])
     longer = regional[regional.kind != "decade"]
@@ -71,9 +73,8 @@ def _figures(results: Results) -> Iterator[Block]:
     mapped = short if len(short) and len(_climates(years)) == 1 else longer
     yield Figure(
         "Mean yearly change",
-        f"How fast each region's stock changes, period by period. {_SIGNS}",
-        change_map(_panels(mapped, "change_t_c_ha_yr"), CHANGE_UNIT),
-        wide=True,
+        f"How fast each region's stock changes, period by period. {SIGNS}",
+        change_map(_panels(mapped, "change_t_c_ha_yr"), RATE),
         still="Mean yearly change of the baseline",
     )
     yield Fold([_stock_map(years), *_spread_maps(mapped)], "Maps of the stock, and of how fields differ")
@@ -113,7 +114,6 @@ def _stock_map(years: pd.DataFrame) -> Figure:
         "Soil carbon stock",
         "The mean stock of each region's cropland at the end of the year. Darker regions hold more.",
         level_map(_panels(periods, "soc_t_c_ha"), "t C/ha"),
-        wide=True,
     )
 
 
@@ -124,34 +124,28 @@ def _spread_maps(periods: pd.DataFrame) -> Iterator[Figure]:
         "Median change less mean change",
         "In green regions the typical field does better than the mean suggests, since large losses pull "
         "the mean down; in brown ones it does worse.",
-        change_map(difference, CHANGE_UNIT, reach=0.02, zero="No difference"),
-        wide=True,
+        change_map(difference, RATE, reach=0.02, zero="No difference"),
     )
     upper, lower = SIMU_CHANGE.format("q75"), SIMU_CHANGE.format("q25")
     for column, title, side in ((upper, "75th", "better"), (lower, "25th", "worse")):
         yield Figure(
             f"{title} percentile of yearly change",
-            f"Over a region's fields and years, one in four does {side} than this. {_SIGNS}",
-            change_map(_panels(past, column), CHANGE_UNIT, like=(past[upper], past[lower])),
-            wide=True,
+            f"Over a region's fields and years, one in four does {side} than this. {SIGNS}",
+            change_map(_panels(past, column), RATE, like=(past[upper], past[lower])),
         )
 
 
 def _panels(periods: pd.DataFrame, column: str) -> dict[str, pd.Series]:
     """Where regions' records differ, periods multiply: the maps keep those that most regions have."""
     named = periods.climate.where(periods.climate.isin(_climates(periods)), "")
-    groups = list(
-        periods.drop_duplicates(["place", "first_year", "last_year", "climate"]).groupby(
-            ["first_year", "last_year", named]
-        )
-    )
-    kept = sorted(sorted(range(len(groups)), key=lambda index: -len(groups[index][1]))[:MAX_PANELS])
-    return {
-        f"{span(first, last)}{'*' * bool(rows.extrapolated.any())} {climate}".strip(): rows.set_index(
-            "place"
-        )[column]
-        for (first, last, climate), rows in (groups[index] for index in kept)
-    }
+    keys = ["first_year", "last_year"]
+    groups = periods.drop_duplicates(["place", *keys, "climate"]).groupby([*keys, named])
+    panels = {}
+    for first, last, climate in sorted(groups.size().nlargest(MAX_PANELS).index):
+        rows = groups.get_group((first, last, climate)).set_index("place")
+        star = "*" if rows.extrapolated.any() else ""
+        panels[f"{span(first, last)}{star} {climate}".strip()] = rows[column]
+    return panels
 
 
 def _history_apart(years: pd.DataFrame) -> pd.DataFrame:
@@ -176,11 +170,8 @@ def trends(years: pd.DataFrame, picker: str) -> Iterator[Figure]:
     def chart(traces: list[charts.Trace], y_title: str) -> Chart:
         """A trace names a column of `years` and the position of its climate, as in `soc_t_c_ha 0`."""
         columns = sorted({trace["y"].split()[0] for trace in traces})
-        wide = years.assign(position=position).pivot(
-            index=["place", "year"], columns="position", values=columns
-        )
-        wide.columns = [f"{name} {at}" for name, at in wide.columns]
-        return Chart(traces, "Year", y_title, layout, (picker,), charts.views(wide.reset_index(), "place"))
+        views = charts.series_views(years.assign(series=position), "place", "year", columns)
+        return Chart(traces, "Year", y_title, layout, (picker,), views)
 
     stocks: list[charts.Trace] = []
     changes: list[charts.Trace] = []
@@ -201,13 +192,15 @@ def trends(years: pd.DataFrame, picker: str) -> Iterator[Figure]:
         "The line is the expected mean stock. Its band is a 90 % interval that takes the simulator as true.",
         chart(stocks, "Soil carbon (t C/ha)"),
     )
-    yield Figure("The baseline's yearly change", caption, chart(changes, f"Change ({CHANGE_UNIT})"))
+    yield Figure("The baseline's yearly change", caption, chart(changes, f"Change ({RATE})"))
 
 
-def by_period(periods: pd.DataFrame, picker: str) -> Listing:
+def by_period(periods: pd.DataFrame, picker: str) -> Iterator[Listing]:
     """The figures of whichever place the reader picks. `periods` has a column named like the picker."""
-    rows = _history_once(periods).sort_values("kind", kind="stable", key=lambda kinds: kinds == "decade")
-    return Listing("The baseline by period", _with_spans(rows), _fields(rows), picker=picker)
+    rows = _with_spans(_history_once(periods))
+    is_decade = rows.kind == "decade"
+    yield Listing("The baseline by period", rows[~is_decade], _fields(rows), picker=picker)
+    yield Listing("The baseline by decade", rows[is_decade], _fields(rows), folded=True, picker=picker)
 
 
 def _with_spans(periods: pd.DataFrame) -> pd.DataFrame:
@@ -217,15 +210,13 @@ def _with_spans(periods: pd.DataFrame) -> pd.DataFrame:
 
 def _fields(periods: pd.DataFrame) -> tuple[Field, ...]:
     interval = ("total_change_q05_t_c_ha_yr", "total_change_q95_t_c_ha_yr")
-    target = Field(
-        "target_probability", f"Chance of {exact(periods.target_pct_yr.max())} % a year", "", chance
-    )
+    target = f"Chance of +{exact(periods.target_pct_yr.max())} % a year"
     return (
         *(label("period", "Period"), label("climate", "Climate")),
-        Field("change_t_c_ha_yr", "Change, and its 90 % interval", CHANGE_UNIT, _rate, interval),
+        Field("change_t_c_ha_yr", "Change, and its 90 % interval", RATE, _rate, interval),
         Field("change_pct_yr", "Growth", "% a year", _rate),
         Field("soc_t_c_ha", "Stock at the end", "t C/ha"),
-        *([target] if periods.target_probability.notna().any() else []),
+        Field("target_probability", target, show=chance),
     )
 
 

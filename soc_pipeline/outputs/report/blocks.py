@@ -1,8 +1,10 @@
 """What a section of the page is made of. All text here is plain: `templates/blocks.html` escapes it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
@@ -57,6 +59,10 @@ class Figure:
     wide: bool = False
     still: str = ""  # if given, the title under which it also shows in the Dagster UI
 
+    @property
+    def takes_full_width(self) -> bool:
+        return self.wide or (isinstance(self.plot, Map) and self.plot.is_wide)
+
 
 @dataclass(frozen=True)
 class Field:
@@ -68,22 +74,22 @@ class Field:
     show: Callable[[Any], str] = wording.number
     interval: tuple[str, str] | None = None  # the columns of its ends, which are shown under the value
     is_text: bool = False
+    remark: str = ""  # the column of words that are shown under the value
 
 
 def label(column: str, title: str) -> Field:
     return Field(column, title, show=str, is_text=True)
 
 
-@dataclass(frozen=True)
-class Cell:
+class Cell(NamedTuple):
     text: str
     value: str = ""  # the number to sort by
-    interval: str = ""
+    below: str = ""  # in small print
 
 
 @dataclass(frozen=True, eq=False)
 class Listing:
-    """A table that the reader can sort."""
+    """A table that the reader can sort. A column without any value is left out."""
 
     title: str
     frame: pd.DataFrame
@@ -93,19 +99,35 @@ class Listing:
     wide: bool = True
     picker: str = ""  # if given, only the rows show whose column of this name holds the reader's choice
 
-    def rows(self) -> Iterator[tuple[str, list[Cell]]]:
-        for row in self.frame.to_dict("records"):
-            yield str(row.get(self.picker, "")), [_cell(field, row) for field in self.fields]
+    @cached_property
+    def shown_fields(self) -> list[Field]:
+        return [field for field in self.fields if self.frame[field.column].dropna().ne("").any()]
+
+    def rows(self) -> list[tuple[Cell, ...]]:
+        return list(zip(*(_cells(field, self.frame) for field in self.shown_fields), strict=True))
+
+    def rows_by_choice(self) -> dict[str, list[tuple[Cell, ...]]]:
+        found = defaultdict(list)
+        for choice, row in zip(self.frame[self.picker].tolist(), self.rows(), strict=True):
+            found[choice].append(row)
+        return found
 
 
-def _cell(field: Field, row: Mapping[Any, Any]) -> Cell:
-    value = row[field.column]
-    if pd.isna(value):
-        return Cell(wording.MISSING)
-    if field.is_text:
-        return Cell(field.show(value))
-    ends = [field.show(row[end]) for end in field.interval or () if pd.notna(row[end])]
-    return Cell(field.show(value), f"{value:.9g}", " to ".join(ends))
+def _cells(field: Field, frame: pd.DataFrame) -> Iterator[Cell]:
+    values = frame[field.column]
+    for value, is_missing, below in zip(values.tolist(), values.isna(), _below(field, frame), strict=True):
+        if is_missing:
+            yield Cell(wording.MISSING)
+        else:
+            yield Cell(field.show(value), "" if field.is_text else f"{value:.9g}", below)
+
+
+def _below(field: Field, frame: pd.DataFrame) -> list[str]:
+    """The small print of each row. An interval without width says nothing."""
+    if field.interval:
+        ends = frame[list(field.interval)].to_numpy(float).tolist()
+        return [f"{field.show(low)} to {field.show(high)}" if low < high else "" for low, high in ends]
+    return frame[field.remark].tolist() if field.remark else [""] * len(frame)
 
 
 @dataclass(frozen=True)
@@ -139,7 +161,6 @@ Block = Heading | Text | Facts | Picker | Slider | Figure | Listing | Group
 
 
 def figures_in(blocks: Iterable[Block]) -> Iterator[Figure]:
-    """In the page's order, by which its script matches them to their data."""
     for block in blocks:
         if isinstance(block, Group):
             yield from figures_in(block.blocks)

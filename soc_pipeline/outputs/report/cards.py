@@ -45,8 +45,7 @@ def _facts(results: Results, policy: Policy, summary: pd.Series) -> Iterator[tup
 
 
 def _what(results: Results, policy: str) -> str:
-    adopted = results.adopted[results.adopted.policy == policy]
-    areas = adopted.groupby("practice").area_ha.sum().sort_values(ascending=False)
+    areas = results.practices_of(policy)
     # Built-in practices have short names, and may overlap on the land.
     most = len(areas) if results.study.is_built_in else MOST_NAMED
     steps = [f"{results.described(name)} on {amount(area, 'ha')}" for name, area in areas[:most].items()]

@@ -12,9 +12,9 @@ from matplotlib.colors import to_hex
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
-GREY = "#c9cdc9"
+GREY, BLACK = "#c9cdc9", "#333333"
 LABEL_CHARACTERS = 28  # in a line of a label on an upright axis
-PALETTE = (BLUE, ORANGE, GREEN, "#cc79a7", "#56b4e9", RED, "#f0e442", "#333333")
+PALETTE = (BLUE, ORANGE, GREEN, "#cc79a7", "#56b4e9", RED, "#f0e442", BLACK)
 DASHES = ("solid", "dash", "dot", "dashdot", "longdash", "longdashdot")
 DIGITS, FINEST_PLACE = 5, 12
 
@@ -45,7 +45,7 @@ def listed(values: Iterable) -> list:
     """JSON values of at most DIGITS significant digits, with null for a missing number."""
     array = np.asarray(values)
     if array.dtype.kind != "f":
-        return array.tolist()
+        return np.where(pd.isna(array), np.array(None), array).tolist()
     known = np.isfinite(array)
     sizes = np.where(known & (array != 0), np.abs(array, dtype=float), 1)
     # Dividing by an exact power of ten gives the float that prints shortest.
@@ -56,17 +56,30 @@ def listed(values: Iterable) -> list:
 
 def views(frame: pd.DataFrame, *keys: str) -> dict:
     """The frame's other columns, nested by the keys' values. A view omits the columns that it lacks."""
+    groups = frame.groupby(list(keys)).indices
+    if not groups:
+        return {}
+    # In this order, each view is one slice of a column.
+    frame = frame.iloc[np.concatenate(list(groups.values()))]
     columns = {name: listed(frame[name]) for name in frame.columns if name not in keys}
     nested: dict = {}
-    for key, rows in frame.groupby(list(keys)).indices.items():
+    end = 0
+    for key, rows in groups.items():
         view = nested
         for part in key if isinstance(key, tuple) else (key,):
             view = view.setdefault(part, {})
+        start, end = end, end + len(rows)
         for name, values in columns.items():
-            own = [values[row] for row in rows.tolist()]
-            if own.count(None) < len(own):
+            if (own := values[start:end]).count(None) < len(own):
                 view[name] = own
     return nested
+
+
+def series_views(frame: pd.DataFrame, key: str, along: str, values: Sequence[str]) -> dict:
+    """Views by `key` with a column for each of the `values` in each `series`, named as in `soc_t_c_ha 0`."""
+    wide = frame.pivot(index=[key, along], columns="series", values=list(values)).infer_objects()
+    wide.columns = [f"{name} {series}" for name, series in wide.columns]
+    return views(wide.reset_index(), key)
 
 
 def _trace(x: Values, y: Values, name: str, **style: Any) -> Trace:
@@ -89,7 +102,7 @@ def unlisted(trace: Trace) -> Trace:
 
 def diagonal(values: Values) -> Trace:
     """The line on which a prediction equals the truth."""
-    return line(values, values, "", "#444444", width=1) | {"hoverinfo": "skip"}
+    return line(values, values, "", BLACK, width=1) | {"hoverinfo": "skip"}
 
 
 def whiskers(centre: pd.Series, low: pd.Series, high: pd.Series, colour: str) -> dict:
@@ -118,7 +131,8 @@ def short_lines(labels: Values) -> Values:
 def rows_layout(labels: Collection[str]) -> dict:
     """`BAR_LAYOUT`, as tall as these labels need once they are broken into lines."""
     n_lines = max(2, *(len(textwrap.wrap(text, LABEL_CHARACTERS)) for text in labels))
-    return BAR_LAYOUT | {"height": 80 + (10 + 16 * n_lines) * len(labels)}
+    rows = {"autorange": False, "range": [len(labels) - 0.5, -0.5]}  # or the outer dots lie on the edges
+    return {"yaxis": BAR_LAYOUT["yaxis"] | rows, "height": 80 + (10 + 16 * n_lines) * len(labels)}
 
 
 BAR_LAYOUT: dict[str, Any] = {
@@ -131,5 +145,5 @@ def rule(x: float, text: str = "", anchor: str = "left") -> dict:
     """A layout with a dotted upright line, which the text touches with its `anchor` side."""
     place = {"x0": x, "x1": x, "y0": 0, "y1": 1, "yref": "paper"}
     words = {"text": text, "textposition": "end", "textangle": 0, "xanchor": anchor, "yanchor": "top"}
-    stroke = {"color": "#444444", "width": 1, "dash": "dot"}
+    stroke = {"color": BLACK, "width": 1, "dash": "dot"}
     return {"shapes": [{"type": "line", "line": stroke, "label": words, **place}]}

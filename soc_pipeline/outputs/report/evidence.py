@@ -10,17 +10,16 @@ from soc_pipeline.outputs.report import charts
 from soc_pipeline.outputs.report.blocks import Block, Field, Figure, Listing, Picker, Text, label
 from soc_pipeline.outputs.report.charts import Chart
 from soc_pipeline.outputs.report.results import Results
-from soc_pipeline.outputs.report.wording import count, number
+from soc_pipeline.outputs.report.wording import RATE, count, number
 
 Z_90 = 1.645  # standard errors on each side of a 90 % interval
 PAIR_KEY = ["site", "treatment", "control"]
 SMALL_DOSE = 0.05  # t C/ha a year of added carbon, below which a label need not name it
-RATE = "t C/ha a year"
 
 
 def blocks(results: Results) -> Iterator[Block]:
     if len(check := results[LITERATURE_CHECK]):
-        yield from _literature(check, results.simulator)
+        yield from _literature(check, results.overview.simulator)
     if len(effects := results[EXPERIMENT_EFFECTS]):
         yield Text(" ".join([summary(results), *results.on_topic("simulator_error")]))
         yield from _experiments(effects)

@@ -13,6 +13,7 @@ from soc_pipeline.outputs.report.wording import exact, number
 
 UNCHANGED, OTHER = "#ffffff", "#999999"
 TAIL = 0.02  # of many values, this share at each end may lie beyond the scale
+PANELS_IN_HALF_A_PAGE = 2
 NEGLIGIBLE = 5e-7  # a change that is printed as 0
 
 
@@ -33,8 +34,16 @@ class Map:
     labels: list[str]
     unit: str = ""
     of: Literal["regions", "simus"] = "regions"
-    picker: str = ""  # if given, only the panel of the reader's choice shows
+    pickers: tuple[str, ...] = ()  # if it has one, only the panel of the reader's choice shows
     height_px: int = 440  # the most that a panel may have
+
+    @property
+    def is_wide(self) -> bool:
+        return len(self.panels) > PANELS_IN_HALF_A_PAGE and not self.pickers
+
+    def shows_any(self, places: Collection[str]) -> bool:
+        """Whether any of these places, which have positions, also has a value."""
+        return any(key in places for panel in self.panels for key in panel.classes)
 
     def lacks(self, regions: Collection[str]) -> bool:
         """Whether any region is drawn grey for want of a value."""
@@ -117,7 +126,10 @@ def practice_map(chosen: pd.Series, order: list[str], of: Literal["regions", "si
         order = counts.index.tolist()
     keys = [(name, colour) for name, colour in zip(order, PALETTE, strict=False) if name in counts]
     positions = {name: position for position, (name, _) in enumerate(keys)}
-    keys += [("Other", OTHER)] * (len(counts) > len(keys)) + [("No change", UNCHANGED)]
+    if len(counts) > len(keys):
+        keys.append(("Other", OTHER))
+    if chosen.isna().any():
+        keys.append(("No change", UNCHANGED))
     classes = {
         str(place): (len(keys) - 1, "No change")
         if pd.isna(name)

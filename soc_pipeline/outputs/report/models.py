@@ -1,91 +1,35 @@
 """The section on the models: how they do over all regions."""
 
 from collections.abc import Iterator
-from functools import partial
 
-import numpy as np
 import pandas as pd
 
-from soc_pipeline.core.errors import some
-from soc_pipeline.lake.notes import NOTES
 from soc_pipeline.metamodel import tables
-from soc_pipeline.outputs.report import charts
+from soc_pipeline.outputs.report import charts, held_out
 from soc_pipeline.outputs.report.blocks import Block, Field, Figure, Fold, Listing, Text, label
 from soc_pipeline.outputs.report.charts import Chart
-from soc_pipeline.outputs.report.maps import change_map
+from soc_pipeline.outputs.report.maps import NEGLIGIBLE, change_map
 from soc_pipeline.outputs.report.results import Results
-from soc_pipeline.outputs.report.wording import count, number, percent, variable
-from soc_pipeline.sources.geo.weighting import weighted_means
+from soc_pipeline.outputs.report.wording import MODELS, RESPONSES, count, percent, variable
 
-MODELS = {"pools": "Pools model", "additive": "Additive model", "boosting": "Gradient boosting"}
-RESPONSES = {"effect": "Effect of a practice", "soc": "Stock", "soc_change": "Yearly change"}
-HELD_OUT = {"simus": "unseen SimUs", "years": "later years"}
-
-
-def _pooled(validation: pd.DataFrame) -> pd.DataFrame:
-    """Scores over the held-out rows of all regions together."""
-    keys = [validation[key] for key in ("model", "response", "held_out")]
-    mean = partial(weighted_means, weights=validation.n_rows, by=keys)
-    scores = {name: np.sqrt(mean(validation[name] ** 2)) for name in ("rmse", "no_change_rmse")}
-    scores["coverage"] = mean(validation.coverage)
-    return pd.DataFrame(scores).reset_index()
-
-
-def _used(validation: pd.DataFrame) -> pd.DataFrame:
-    """Rows of the model that results rest on."""
-    pools = validation[validation.model == "pools"]
-    return pools if len(pools) else validation
-
-
-def held_out_listing(results: Results, regions: list[str]) -> Listing:
-    """The record of whichever of these regions the reader picks."""
-    scores = _tests(_used(results[tables.VALIDATION]))
-    return Listing(
-        "Error on held-out data",
-        scores[scores.region.isin(regions)],
-        (
-            label("test", "What was predicted, and where"),
-            Field("rmse", "Typical error", "t C/ha"),
-            Field("no_change_rmse", "Error of assuming no change", "t C/ha"),
-            Field("coverage", "Inside the 90 % band", "", percent),
-            Field("n_rows", "Values held out", show=count),
-        ),
-        picker="region",
-    )
-
-
-def held_out_record(results: Results) -> str:
-    scores = _pooled(_used(results[tables.VALIDATION]))
-    if scores.empty:
-        return "There were too few data to hold any out." if results.fitted else ""
-    response = "effect" if "effect" in scores.response.tolist() else scores.response.iloc[0]
-    what, naive = ("a practice's effect", "no effect") if response == "effect" else ("the stock", "no change")
-    sentences = []
-    for row in scores[scores.response == response].itertuples():
-        text = f"On {HELD_OUT[row.held_out]}, the error in {what} is typically {number(row.rmse, 2)} t C/ha"
-        if pd.notna(row.no_change_rmse):
-            text += f", against {number(row.no_change_rmse, 2)} for assuming {naive}"
-        if pd.notna(row.coverage):
-            text += f"; the 90\N{NO-BREAK SPACE}% band held {percent(row.coverage)} of values"
-        sentences.append(f"{text}.")
-    warned = results.where(NOTES, step="coefficients", kind="warning").part.unique()
-    if len(warned):
-        sentences.append(f"Take care with {some(warned)}: see the warnings.")
-    return " ".join(sentences)
+IMPORTANCE_CAPTION = (
+    "Each variable's part of the additive model's R², averaged over every order of entry (its Shapley "
+    "value). It shows association, not cause."
+)
 
 
 def blocks(results: Results) -> Iterator[Block]:
-    if not results.fitted:
+    if not results.overview.fitted:
         return
     text = "The additive model is the meta-model paper's linear regression, fitted to each region."
-    if results.simulator:
+    if simulator := results.overview.simulator:
         users = "; policies use direct simulation" if results.study.is_built_in else " and policy"
         text += (
             f" The pools model follows carbon as it builds up and decays, and gives every projection{users}."
-            f" Both imitate {results.simulator}. An effect is a practice's stock less the baseline's."
+            f" Both imitate {simulator}. An effect is a practice's stock less the baseline's."
         )
     yield Text(text)
-    first = list(_held_out(results))
+    first = list(held_out.of_all_regions(results.named(results[tables.VALIDATION])))
     further: list[Block] = [*_errors(results), *_importance(results), *_listings(results)]
     if results.study.is_built_in:  # no policy rests on these models
         yield Fold([*first, *further], "How well they fit")
@@ -120,46 +64,6 @@ def _errors(results: Results) -> Iterator[Figure]:
         )
 
 
-def _held_out(results: Results) -> Iterator[Figure]:
-    validation = results[tables.VALIDATION]
-    if validation.empty:
-        return
-    pooled = _tests(_pooled(validation))
-    colours = dict(zip(MODELS, charts.PALETTE, strict=False))
-    bars = [
-        charts.bars(rows.test, rows.rmse, MODELS[name], colours[name])
-        for name, rows in pooled.groupby("model")
-    ]
-    yield Figure(
-        "Error on held-out data",
-        "The root mean square error on data that the fit did not see, over all regions. Shorter is better.",
-        Chart(bars, "Error (t C/ha)", layout=charts.BAR_LAYOUT),
-    )
-    used = results.named(_tests(_used(validation))).dropna(subset="coverage")
-    if len(used):
-        dots = charts.points(100 * used.coverage, used.test.str.replace(", ", ",\n"), size=9, opacity=0.45)
-        yield Figure(
-            "Do the bands hold?",
-            "Each dot is a region: the share of its held-out values inside the 5 to 95 % band. Honest bands "
-            "scatter around 90 %; far to the left they are too narrow.",
-            Chart(
-                [dots | {"text": used.name.tolist()}],
-                "Held-out values inside the band (%)",
-                layout={**charts.BAR_LAYOUT, **charts.rule(90), "xaxis": {"range": [-2, 102]}},
-            ),
-        )
-
-
-def _tests(scores: pd.DataFrame) -> pd.DataFrame:
-    return scores.assign(test=scores.response.map(RESPONSES) + ", " + scores.held_out.map(HELD_OUT))
-
-
-IMPORTANCE_CAPTION = (
-    "Each variable's part of the additive model's R², averaged over every order of entry (its Shapley "
-    "value). It shows association, not cause."
-)
-
-
 def importance_chart(shares: pd.DataFrame, *picker: str) -> Chart:
     wide = shares.pivot(index=[*picker, "variable"], columns="response", values="shapley_r2")
     responses = wide.columns.tolist()
@@ -181,7 +85,7 @@ def _listings(results: Results) -> Iterator[Listing]:
     for name, rows in fits.groupby("model"):
         columns[name] = rows.set_index("region").r2
         fields.append(Field(name, f"R² of the stock, {name}", "in sample", lambda r2: f"{r2:.4f}"))
-    for test, rows in _tests(_used(results[tables.VALIDATION])).set_index("region").groupby("test"):
+    for test, rows in held_out.scores_in_use(results[tables.VALIDATION]).set_index("region").groupby("test"):
         columns |= {test: rows.rmse, f"{test} coverage": rows.coverage}
         fields += [
             Field(test, test, "error, t C/ha"),
@@ -200,15 +104,17 @@ def _listings(results: Results) -> Iterator[Listing]:
             Field("rmse_with", "Error with them", "t C/ha"),
         ),
     )
+    gaps = results[tables.START_GAP]
     yield Listing(
         "The soil map against the runs' starting stock",
-        results.named(results[tables.START_GAP]),
+        results.named(gaps[gaps.gap_t_c_ha.abs() > NEGLIGIBLE]),
         (
             label("name", "Region"),
             Field("map_t_c_ha", "Map", "t C/ha"),
             Field("epic_t_c_ha", "Runs", "t C/ha"),
             Field("gap_t_c_ha", "Map less runs", "t C/ha"),
         ),
-        "Means over the SimUs that have runs, not weighted by area. The gap never counts as change.",
+        "The regions in which they differ. These are means over the SimUs that have runs, not weighted by "
+        "area. The gap never counts as change.",
         folded=True,
     )

@@ -1,14 +1,16 @@
 """Put the sections together as one file."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 
+import pyarrow as pa
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
+from pydantic import TypeAdapter
 
+from soc_pipeline.lake import parquet
 from soc_pipeline.outputs.report import (
     answer,
     baseline,
@@ -20,9 +22,14 @@ from soc_pipeline.outputs.report import (
     region,
     trials,
 )
+from soc_pipeline.outputs.report.atlas import Atlas
 from soc_pipeline.outputs.report.blocks import Block, Figure, Group, Listing, figures_in
+from soc_pipeline.outputs.report.maps import Map
+from soc_pipeline.outputs.report.overview import Overview
 from soc_pipeline.outputs.report.results import Results
+from soc_pipeline.outputs.report.settings import ReportSettings
 from soc_pipeline.outputs.report.stills import still_png
+from soc_pipeline.outputs.report.tables import REPORT_PARTS
 
 Maker = Callable[[Results], Iterable[Block]]
 
@@ -42,53 +49,61 @@ _SECTIONS: tuple[tuple[str, str, tuple[Maker, ...]], ...] = (
 _LASTING = (baseline.blocks, models.blocks, region.blocks, inputs.land)
 _NOTES = {"warning": "Warnings", "left_out": "Left out", "assumption": "Assumptions"}
 
+_templates = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters["kind"] = lambda block: type(block).__name__
+_templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False, "default": vars}
+_PAGE, _BLOCKS = map(_templates.get_template, ("page.html", "blocks.html"))
+_OVERVIEW = TypeAdapter(Overview)
+
 
 @dataclass(frozen=True)
-class PagePart:
-    """A row of the table `report_parts`."""
+class Rendered:
+    """The page, or a part of it."""
 
-    part: str
     html: str
-    plots: str  # the data of its figures, as JSON values with commas between them
-    stills: list[tuple[str, bytes]]  # key figures as PNG files, with their titles
+    stills: dict[str, bytes]  # its key figures as PNG files, by title
 
 
-@dataclass(frozen=True)
-class Report:
-    html: str
-    stills: dict[str, bytes]
+def lasting_parts(results: Results) -> pa.Table:
+    """The rows of `report_parts`."""
+    rows = [{"part": "overview", "text": _OVERVIEW.dump_json(results.overview), "stills": {}}]
+    for maker in _LASTING:
+        part = _part(maker, results)
+        rows.append({"part": _name(maker), "text": part.html, "stills": part.stills})
+    return pa.Table.from_pylist(rows, REPORT_PARTS.arrow)
 
 
-def lasting_parts(results: Results) -> list[PagePart]:
-    return [_part(maker, results) for maker in _LASTING]
-
-
-def make_report(results: Results, ready: Iterable[PagePart] = ()) -> Report:
-    """Parts that are not `ready` are made here."""
-    known = {each.part: each for each in ready}
-    sections, parts = [], []
+def make_report(study: ReportSettings, files: Mapping[str, Sequence[Path]], notes: pa.Table) -> Rendered:
+    """From the Parquet files of each table. What `report_parts` does not hold is made here."""
+    stored = parquet.read(files[REPORT_PARTS.name]).to_pylist() if REPORT_PARTS.name in files else []
+    ready = {row["part"]: Rendered(row["text"], dict(row["stills"])) for row in stored}
+    overview = _OVERVIEW.validate_json(ready["overview"].html) if ready else None
+    results = Results(study, files, notes, overview)
+    sections = []
+    stills: dict[str, bytes] = {}
     for anchor, title, makers in _SECTIONS:
-        own = [known.get(_name(maker)) or _part(maker, results) for maker in makers]
-        if html := "".join(each.html for each in own):
+        parts = [ready.get(_name(maker)) or _part(maker, results) for maker in makers]
+        if html := "".join(part.html for part in parts):
             sections.append({"anchor": anchor, "title": title, "html": Markup(html)})
-            parts += own
-    plots = ",".join(each.plots for each in parts if each.plots)
-    page = (
-        _templates()
-        .get_template("page.html")
-        .render(
-            study=results.study,
-            scope=inputs.scope(results),
-            failures=results.notes("failed"),
-            sections=sections,
-            notes={title: found for kind, title in _NOTES.items() if (found := results.notes(kind))},
-            plots=Markup(plots),
-            atlas=results.atlas,
-            remark=_remark(results),
-            plotly=_plotly() if plots else "",
-        )
+            stills |= {name: png for part in parts for name, png in part.stills.items()}
+    has_figures = any("<figure" in section["html"] for section in sections)
+    page = _PAGE.render(
+        study=study,
+        scope=inputs.scope(results),
+        failures=results.notes("failed"),
+        sections=sections,
+        notes={title: found for kind, title in _NOTES.items() if (found := results.notes(kind))},
+        atlas=results.overview.atlas,
+        remark=_remark(results),
+        plotly=_plotly() if has_figures else "",
     )
-    return Report(page, {title: png for each in parts for title, png in each.stills})
+    return Rendered(page, stills)
 
 
 def _name(maker: Maker) -> str:
@@ -100,49 +115,29 @@ def _remark(results: Results) -> str:
     return " (synthetic data)" if results.study.synthetic else ""
 
 
-def _part(maker: Maker, results: Results) -> PagePart:
-    blocks = _with_content(maker(results), results)
-    figures = list(figures_in(blocks))
-    html = _templates().get_template("blocks.html").render(blocks=blocks, atlas=results.atlas).strip()
-    plots = _templates().from_string("{{ plots | map('tojson') | join(',') }}")
-    first_of_title = {figure.still: figure for figure in reversed(figures) if figure.still}
-    stills = [
-        (title, still_png(figure, results.atlas, _remark(results)))
-        for title, figure in first_of_title.items()
-    ]
-    return PagePart(_name(maker), html, plots.render(plots=[figure.plot for figure in figures]), stills)
+def _part(maker: Maker, results: Results) -> Rendered:
+    atlas = results.overview.atlas
+    blocks = _with_content(maker(results), atlas)
+    first_of_title = {figure.still: figure for figure in reversed(list(figures_in(blocks))) if figure.still}
+    stills = {title: still_png(figure, atlas, _remark(results)) for title, figure in first_of_title.items()}
+    return Rendered(_BLOCKS.render(blocks=blocks, atlas=atlas).strip(), stills)
 
 
-def _with_content(blocks: Iterable[Block], results: Results) -> list[Block]:
+def _with_content(blocks: Iterable[Block], atlas: Atlas | None) -> list[Block]:
     """The blocks, less maps that cannot be drawn, tables without rows, and groups that these leave empty."""
     kept: list[Block] = []
     for block in blocks:
-        if isinstance(block, Group):
-            if inside := _with_content(block.blocks, results):
-                kept.append(replace(block, blocks=inside))
-        elif isinstance(block, Figure):
-            kept += [block] if results.can_draw(block) else []
-        elif not (isinstance(block, Listing) and block.frame.empty):
-            kept.append(block)
+        match block:
+            case Group():
+                inside = _with_content(block.blocks, atlas)
+                kept += [replace(block, blocks=inside)] if inside else []
+            case Figure(plot=Map() as plot) if not plot.shows_any(getattr(atlas, plot.of, {})):
+                pass
+            case Listing() if block.frame.empty:
+                pass
+            case _:
+                kept.append(block)
     return kept
-
-
-@cache
-def _templates() -> Environment:
-    environment = Environment(
-        loader=PackageLoader(__package__),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["kind"] = lambda block: type(block).__name__
-    environment.policies["json.dumps_kwargs"] = {
-        "separators": (",", ":"),
-        "allow_nan": False,
-        "default": vars,
-    }
-    return environment
 
 
 def _plotly() -> Markup:

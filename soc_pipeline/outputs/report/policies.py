@@ -12,11 +12,10 @@ from soc_pipeline.outputs.report.blocks import Block, Choice, Field, Figure, Fol
 from soc_pipeline.outputs.report.charts import Chart
 from soc_pipeline.outputs.report.maps import change_map, practice_map
 from soc_pipeline.outputs.report.results import Results
-from soc_pipeline.outputs.report.wording import CO2E, amount, count, typeset
+from soc_pipeline.outputs.report.wording import TONNES, amount, count, typeset
 from soc_pipeline.policy import tables
 
 CHOSEN = "Chosen practice"  # the title of its still
-TONNES = f"t {CO2E}"
 SMALLEST_SHARE = 0.01  # a bar that is shorter than this share of the whole could not be seen
 
 
@@ -24,8 +23,7 @@ def blocks(results: Results) -> Iterator[Block]:
     if results.policies.empty:
         return
     # A scenario keeps its colour from one policy to the next, and the commonest get the clearest.
-    treated = results.where(tables.ASSIGNMENTS, treated=True)
-    order = treated.groupby("scenario").area_ha.sum().sort_values(ascending=False).index.tolist()
+    order = results.changes.groupby("scenario").area_ha.sum().sort_values(ascending=False).index.tolist()
     yield Picker("policy", "Policy", {name: name for name in results.policies.policy})
     for position, summary in results.policies.iterrows():
         own: list[Block] = []
@@ -43,7 +41,7 @@ def blocks(results: Results) -> Iterator[Block]:
 
 
 def _scenario_map(results: Results, summary: pd.Series, order: list[str]) -> Figure:
-    if results.atlas and results.atlas.simus:
+    if (atlas := results.overview.atlas) and atlas.simus:
         plan = results.where(tables.ASSIGNMENTS, policy=summary.policy).set_index("simu_id")
         plot = practice_map(plan.scenario.where(plan.treated), order, "simus")
         caption = "Each dot is a simulation unit (SimU), in the colour of the practice that it changes to."
@@ -51,7 +49,7 @@ def _scenario_map(results: Results, summary: pd.Series, order: list[str]) -> Fig
         regions = results.where(tables.POLICY_REGIONS, policy=summary.policy).set_index("region")
         plot = practice_map(regions.main_scenario, order, "regions")
         caption = "Each region has the colour of its commonest change, however little of its land changes."
-    key = "; ".join(results.described(name) for name in plot.labels if results.practices.get(name))
+    key = "; ".join(results.described(name) for name in plot.labels if name in order)
     return Figure(f"What to do where: {summary.policy}", f"{caption} {key}.", plot, still=CHOSEN)
 
 
@@ -62,12 +60,12 @@ def _practice_maps(results: Results, summary: pd.Series) -> Figure:
     taken = (
         adopted.pivot(index="region", columns="practice", values="area_ha").reindex(area_ha.index).fillna(0)
     )
-    shares = {name: 100 * taken[name] / area_ha for name in taken.sum().sort_values(ascending=False).index}
+    largest_first = results.practices_of(summary.policy).index
+    shares = {results.meaning(name): 100 * taken[name] / area_ha for name in largest_first}
     return Figure(
         f"What to do where: {summary.policy}",
         "The share of each region's cropland that newly takes up each practice. A field may take up several.",
         change_map(shares, "% of cropland"),
-        wide=True,
         still=CHOSEN,
     )
 
@@ -80,7 +78,6 @@ def _gain_map(results: Results, summary: pd.Series) -> Figure:
         f"The gain over the baseline after {count(summary.horizon_years, 'year')}, spread over all of a "
         "region's cropland. All policies share this scale.",
         change_map({"": gain[everywhere.policy == summary.policy]}, "t C/ha", like=[gain]),
-        wide=results.study.is_built_in,
     )
 
 
@@ -94,7 +91,7 @@ def _account(summary: pd.Series) -> Figure:
         items["Smaller items"] = -small
     colours = [charts.BLUE if tonnes >= 0 else charts.ORANGE for tonnes in items.values()]
     items["Net benefit"] = summary.net_t_co2e
-    bars = charts.unlisted(charts.bars(items, list(items.values()), summary.policy, [*colours, "#333333"]))
+    bars = charts.unlisted(charts.bars(items, list(items.values()), summary.policy, [*colours, charts.BLACK]))
     return Figure(
         f"From soil carbon to the net benefit: {summary.policy}",
         "Bars to the right help the climate, and bars to the left harm it. The last is their sum.",
@@ -137,19 +134,36 @@ def _path(results: Results, summary: pd.Series) -> Iterator[Block]:
             f"Total so far ({TONNES})",
             charts.FROM_ZERO,
         ),
-        wide=True,
     )
-    milestones = path[(year.isin(tables.MILESTONE_YEARS) | (year == year.max())) & (path.years > 0)]
     yield Listing(
         "By the end of the year",
-        milestones,
+        milestones(results, summary),
         (
             label("calendar_year", "Year"),
             Field("soil_removal_t_co2e_yr", "Soil removals that year", TONNES, amount),
             Field("net_t_co2e", "Net benefit so far", TONNES, amount, ("net_q05_t_co2e", "net_q95_t_co2e")),
             Field("outlay_eur", "Outlay so far", "EUR", amount),
         ),
+        how_to_reach_milestones(summary),
         wide=False,
+    )
+
+
+def milestones(results: Results, summary: pd.Series) -> pd.DataFrame:
+    """The rows of the policy's path for 2030, 2040 and 2050, and for its last year."""
+    path = results.where(tables.POLICY_PATHS, policy=summary.policy)
+    year = path.calendar_year
+    return path[(year.isin(tables.MILESTONE_YEARS) | (year == year.max())) & (path.years > 0)]
+
+
+def how_to_reach_milestones(summary: pd.Series) -> str:
+    """Advice for a policy that is over before the first of them; nothing for any other."""
+    last_year = summary.start_year + summary.horizon_years - 1
+    if last_year >= tables.MILESTONE_YEARS[0]:
+        return ""
+    return (
+        f"This policy ends in {last_year}. To follow it to 2030 and 2050, give it a start_year and "
+        "horizon_years that reach them, such as 2028 and 23."
     )
 
 
@@ -164,6 +178,6 @@ def _by_region(results: Results, summary: pd.Series) -> Listing:
         "By region",
         results.named(results.where(tables.POLICY_REGIONS, policy=summary.policy)),
         (label("name", "Region"), label("main_scenario", "Commonest change"), *OUTCOMES.values()),
-        f"Tonnes are totals over {count(summary.horizon_years, 'year')}. Click a heading to sort.",
+        f"Tonnes are totals over {count(summary.horizon_years, 'year')}. {alternatives.NO_COST_PER_TONNE}",
         folded=True,
     )

@@ -1,54 +1,61 @@
 """The section in which the reader picks a region and sees its own models."""
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
+from soc_pipeline.contracts.hypercube import SCENARIOS
 from soc_pipeline.lake.notes import NOTES
 from soc_pipeline.metamodel import tables
 from soc_pipeline.outlook.tables import BASELINE_PERIODS, BASELINE_YEARS
-from soc_pipeline.outputs.report import baseline, charts, models
+from soc_pipeline.outputs.report import baseline, charts, held_out, models
 from soc_pipeline.outputs.report.alternatives import NET_WITH_INTERVAL, OUTCOMES
 from soc_pipeline.outputs.report.blocks import Block, Choice, Figure, Fold, Listing, Picker, Text, label
 from soc_pipeline.outputs.report.charts import Chart
 from soc_pipeline.outputs.report.results import Results
-from soc_pipeline.outputs.report.wording import exact, variable
+from soc_pipeline.outputs.report.wording import RATE, RESPONSES, exact, variable_with_unit
 from soc_pipeline.policy.tables import POLICY_REGIONS
 
 PICKER = ("region",)
 MAX_CURVE_POINTS = 200  # in one region, over all its scenarios; the curves are smooth
-MAX_LEGEND = 20
-Z_95 = 1.96
+MAX_LEGEND = 20  # scenarios
+FEWEST_RATES = 3  # of N, for a curve
+NOT_PLOTTED = r"^intercept$|_\d\d$"  # terms; the weather's end in their month
+MANAGEMENT = ("n_applied_kg_ha", "residue_retention_pct")
+Z_95 = 1.96  # standard errors on each side of a 95 % interval
 
 
 def introduction(results: Results) -> Iterator[Block]:
-    if not results.picked:
+    overview = results.overview
+    if not overview.offered:
         return
-    if len(results.picked) < len(results.fitted):
-        yield Text(f"These are the {len(results.picked)} regions with the most cropland; the lake has all.")
-    yield Picker("region", "Region", {code: results.names.get(code, code) for code in results.picked})
+    if len(overview.offered) < len(overview.fitted):
+        yield Text(f"These are the {len(overview.offered)} regions with the most cropland; the lake has all.")
+    yield Picker("region", "Region", {code: overview.names.get(code, code) for code in overview.offered})
     yield _policies(results)
     yield from _warnings(results)
 
 
 def blocks(results: Results) -> Iterator[Block]:
-    if not results.picked:
+    if not results.overview.offered:
         return
-    yield models.held_out_listing(results, results.picked)
-    curves = results.of_picked(tables.RESPONSE_CURVES)
-    responses = list(_responses(curves)) if len(curves) else []
-    yield from responses[:1]
-    if len(sample := results.of_picked(tables.VALIDATION_SAMPLE)):
-        yield _held_out(sample)
+    yield held_out.scores_of_picked_region(results.of_offered(tables.VALIDATION))
+    drivers: list[Block] = []
+    if len(curves := results.of_offered(tables.RESPONSE_CURVES)):
+        yield _response_over_time(curves)
+        drivers += _response_to_nitrogen(curves, results[SCENARIOS])
+    if len(sample := results.of_offered(tables.VALIDATION_SAMPLE)):
+        yield held_out.sample_of_picked_region(sample)
     yield Fold(list(_baseline(results)), "Its baseline")
-    coefficients = _coefficients(results.of_picked(tables.COEFFICIENTS, model=["additive"]))
-    yield Fold([*responses[1:], *_importance(results), *coefficients], "What drives its soil carbon")
+    if len(importance := results.of_offered(tables.IMPORTANCE)):
+        chart = models.importance_chart(importance, *PICKER)
+        drivers.append(Figure("What explains its soil carbon", models.IMPORTANCE_CAPTION, chart))
+    yield Fold([*drivers, *_coefficients(results)], "What drives its soil carbon")
 
 
 def _policies(results: Results) -> Listing:
-    rows = results[POLICY_REGIONS]
     shown = ("treated_area_ha", "soc_gain_t_c", "outlay_eur_yr")
     fields = (
         label("policy", "Policy"),
@@ -56,15 +63,13 @@ def _policies(results: Results) -> Listing:
         *map(OUTCOMES.__getitem__, shown),
         NET_WITH_INTERVAL,
     )
-    return Listing(
-        "What each policy does here", rows[rows.region.isin(results.picked)], fields, picker="region"
-    )
+    return Listing("What each policy does here", results.of_offered(POLICY_REGIONS), fields, picker="region")
 
 
 def _warnings(results: Results) -> Iterator[Choice]:
     notes = results[NOTES]
     regional = notes[~notes.step.isin(["policies", "trials"]) & (notes.kind != "result")]
-    said: dict[str, list[Text]] = {code: [] for code in results.picked}
+    said: dict[str, list[Text]] = {code: [] for code in results.overview.offered}
     for note in regional[regional.part.isin(said)].drop_duplicates(["part", "message"]).itertuples():
         said[note.part].append(Text(note.message, "aside" if note.kind == "assumption" else "warning"))
     for code, own in said.items():
@@ -73,84 +78,80 @@ def _warnings(results: Results) -> Iterator[Choice]:
 
 def _baseline(results: Results) -> Iterator[Block]:
     years, periods = (results.where(table, level="region") for table in (BASELINE_YEARS, BASELINE_PERIODS))
-    if len(years := years[years.place.isin(results.picked)]):
+    if len(years := years[years.place.isin(results.overview.offered)]):
         yield from baseline.trends(years, *PICKER)
-        periods = periods[periods.place.isin(results.picked)]
-        yield baseline.by_period(periods.assign(region=periods.place), *PICKER)
+        periods = periods[periods.place.isin(results.overview.offered)]
+        yield from baseline.by_period(periods.assign(region=periods.place), *PICKER)
 
 
-def _importance(results: Results) -> Iterator[Figure]:
-    importance = results[tables.IMPORTANCE]
-    if len(importance := importance[importance.region.isin(results.picked)]):
-        chart = models.importance_chart(importance, *PICKER)
-        yield Figure("What explains its soil carbon", models.IMPORTANCE_CAPTION, chart)
+def _response(curves: pd.DataFrame) -> tuple[str, str]:
+    """The column to draw, and the title of its axis. Effects need a baseline."""
+    if curves.effect_t_c_ha.notna().any():
+        return "effect_t_c_ha", "Stock less the baseline's (t C/ha)"
+    return "soc_t_c_ha", "Soil carbon (t C/ha)"
 
 
-def _responses(curves: pd.DataFrame) -> Iterator[Figure]:
-    has_effects = curves.effect_t_c_ha.notna().any()
-    column = "effect_t_c_ha" if has_effects else "soc_t_c_ha"
-    y_title = "Stock less the baseline's (t C/ha)" if has_effects else "Soil carbon (t C/ha)"
-    curves = curves.assign(model=curves[column], epic=curves[f"epic_{column}"])
-    scenarios = curves.groupby("scenario")[["residue_retention_pct", "n_applied_kg_ha"]].mean().fillna(0)
-    scenarios = scenarios.sort_values(list(scenarios.columns)).assign(position=range(len(scenarios)))
-    retention = scenarios.residue_retention_pct.round()
-    hues = dict(zip(retention.unique(), charts.shades("viridis", retention.nunique(), 0.85, 0), strict=True))
-    curves = curves.assign(
-        position=curves.scenario.map(scenarios.position), level=curves.scenario.map(retention)
-    )
+def _retention(curves: pd.DataFrame) -> pd.Series:
+    """Each scenario's residue left, in whole percent. Scenarios are sorted by it, and then by N."""
+    means = curves.groupby("scenario")[["residue_retention_pct", "n_applied_kg_ha"]].mean().fillna(0)
+    return means.sort_values(list(means.columns)).residue_retention_pct.round()
 
-    few = len(scenarios) <= len(charts.PALETTE)  # each can then have a colour of its own
-    key = "" if few else " Darker ones leave more residue, and dashes tell them apart."
+
+def _hues(retention: pd.Series) -> dict[float, str]:
+    """The more residue is left, the darker."""
+    return dict(zip(retention.unique(), charts.shades("viridis", retention.nunique(), 0.85, 0), strict=True))
+
+
+def _response_over_time(curves: pd.DataFrame) -> Figure:
+    column, y_title = _response(curves)
+    retention = _retention(curves)
+    hues, ranks = _hues(retention), retention.groupby(retention).cumcount()
+    positions = {name: position for position, name in enumerate(retention.index)}
+    few = len(positions) <= len(charts.PALETTE)  # each can then have a colour of its own
     traces = []
-    for (name, position), rank in zip(
-        scenarios.position.items(), retention.groupby(retention).cumcount(), strict=True
-    ):
-        hue, dash = hues[retention[name]], charts.DASHES[rank % len(charts.DASHES)]
+    for name, position in positions.items():
+        hue, dash = hues[retention[name]], charts.DASHES[ranks[name] % len(charts.DASHES)]
         if few:
             hue, dash = charts.PALETTE[position], "solid"
         group = {"legendgroup": str(position)}
-        line = charts.line("year", f"model{position}", name, hue, dash=dash, width=1.5)
-        traces.append(line | group | {"connectgaps": True, "showlegend": len(scenarios) <= MAX_LEGEND})
-        traces.append(
-            charts.unlisted(charts.points("year", f"epic{position}", f"{name}, as simulated", hue, size=4))
-            | group
-        )
-    ends = curves.groupby("region").year
-    stride = np.ceil(ends.transform("size") / MAX_CURVE_POINTS)
+        line = charts.line("year", f"{column} {position}", name, hue, dash=dash, width=1.5)
+        dots = charts.points("year", f"epic_{column} {position}", f"{name}, as simulated", hue, size=4)
+        traces.append(line | group | {"connectgaps": True, "showlegend": len(positions) <= MAX_LEGEND})
+        traces.append(charts.unlisted(dots) | group)
+
+    years = curves.groupby("region").year
+    stride = np.ceil(years.transform("size") / MAX_CURVE_POINTS)
     shown = curves[
-        ((ends.transform("max") - curves.year) % stride == 0) | (curves.year == ends.transform("min"))
+        ((years.transform("max") - curves.year) % stride == 0) | (curves.year == years.transform("min"))
     ]
-    wide = shown.pivot(index=["region", "year"], columns="position", values=["model", "epic"])
-    wide.columns = [f"{value}{position}" for value, position in wide.columns]
-    yield Figure(
+    shown = shown.assign(series=shown.scenario.map(positions))
+    views = charts.series_views(shown, "region", "year", [column, f"epic_{column}"])
+    key = "" if few else " Darker ones leave more residue, and dashes tell them apart."
+    return Figure(
         "Response to each practice over time",
-        f"One line for each scenario.{key} Lines "
-        "are the pools model and dots are the runs, as means over the cropland that has runs.",
-        Chart(traces, "Year", y_title, {}, PICKER, charts.views(wide.reset_index(), "region")),
+        f"One line for each scenario.{key} Lines are the pools model and dots are the runs, as means over "
+        "the cropland that has runs.",
+        Chart(traces, "Year", y_title, {}, PICKER, views),
     )
 
-    last = curves[curves.year == curves.groupby("region").year.transform("max")]
-    last = last.rename(columns={"n_applied_kg_ha": "n"}).dropna(subset="n").sort_values(["region", "n"])
-    if last.n.round().nunique() < 3:  # no curve
+
+def _response_to_nitrogen(curves: pd.DataFrame, scenarios: pd.DataFrame) -> Iterator[Figure]:
+    """A line may join only scenarios that differ in nothing but N, so all have the commonest practice."""
+    practice = scenarios.groupby("scenario").practice.first().fillna("")
+    alike = curves[curves.scenario.isin(practice.index[practice == practice.mode()[0]])]
+    last = alike[alike.year == alike.groupby("region").year.transform("max")].dropna(subset="n_applied_kg_ha")
+    if not (last.n_applied_kg_ha.round().groupby(last.region).nunique() >= FEWEST_RATES).any():
         return
-    # Scenarios that share a rate and a retention differ in practice, and a line between them means nothing.
-    mode = (
-        "markers"
-        if last.assign(n=last.n.round()).duplicated(["region", "level", "n"]).any()
-        else "lines+markers"
-    )
+    column, y_title = _response(curves)
+    retention = _retention(last)
     traces = [
-        charts.line(f"n{level}", f"model{level}", f"{exact(level)} % left", hue)
-        | {"mode": mode, "text": f"scenario{level}"}
-        for level, hue in hues.items()
+        charts.line(f"n_applied_kg_ha {level}", f"{column} {level}", f"{exact(level)} % left", hue)
+        | {"mode": "lines+markers", "text": f"scenario {level}"}
+        for level, hue in _hues(retention).items()
     ]
-    views: dict[str, dict] = {}
-    for region, levels in charts.views(
-        last[["region", "level", "n", "model", "scenario"]], "region", "level"
-    ).items():
-        views[region] = {
-            f"{name}{level}": values for level, own in levels.items() for name, values in own.items()
-        }
+    last = last.assign(series=last.scenario.map(retention)).sort_values("n_applied_kg_ha")
+    last["point"] = last.groupby(["region", "series"]).cumcount()
+    views = charts.series_views(last, "region", "point", ["n_applied_kg_ha", column, "scenario"])
     yield Figure(
         "Response to N in the last year of the runs",
         "The pools model at the end of the runs, with one colour for each share of residue left. "
@@ -159,33 +160,21 @@ def _responses(curves: pd.DataFrame) -> Iterator[Figure]:
     )
 
 
-def _held_out(sample: pd.DataFrame) -> Figure:
-    # The best evidence that each region has: effects on SimUs that its fit never saw.
-    response = "effect" if (sample.response == "effect").any() else "soc"
-    sample = sample[sample.response == response]
-    sample = sample[sample.held_out == sample.groupby("region").held_out.transform("min")]
-    traces = [
-        charts.points("epic", "additive", models.MODELS["additive"], charts.ORANGE, size=5, symbol="x"),
-        charts.points("epic", "predicted", models.MODELS["pools"], size=5),
-        charts.diagonal("epic"),
-    ]
-    views = charts.views(sample.sort_values("epic")[["region", "epic", "predicted", "additive"]], "region")
-    what = "effect" if response == "effect" else "stock"
-    return Figure(
-        "Held-out predictions against the runs",
-        "A sample of predictions for SimUs that the fit did not see, or for later years if the region has "
-        "too few SimUs. A perfect model would put every point on the line.",
-        Chart(traces, f"Simulated {what} (t C/ha)", f"Predicted {what} (t C/ha)", {}, PICKER, views),
+def _coefficients(results: Results) -> Iterator[Block]:
+    columns = ["region", "model", "response", "statistic", "term", "estimate", "std_error"]
+    table = results.read(tables.COEFFICIENTS, columns)
+    is_plotted = (pc.field("model") == "additive") & ~pc.match_substring_regex(pc.field("term"), NOT_PLOTTED)
+    rows = table.filter(is_plotted & pc.field("region").isin(results.overview.offered)).to_pandas(
+        use_threads=False
     )
-
-
-def _coefficients(rows: pd.DataFrame) -> Iterator[Block]:
-    terms = [term for term in rows.term.unique() if term != "intercept" and not re.search(r"_\d\d$", term)]
-    rows = rows[rows.term.isin(terms)]
+    # A slope that the data cannot identify is stored as 0.
+    rows = rows[rows.estimate.ne(0).groupby([rows.region, rows.response, rows.term]).transform("any")]
     if rows.empty:
         return
-    terms.sort(key=lambda term: (term != "residue_retention_pct", term != "n_applied_kg_ha", term))
-    yield Picker("term", "Variable", {term: variable(term, with_unit=True) for term in terms})
+    # The menu opens on a term that most regions have, and on management before soil.
+    n_regions = rows.groupby("term").region.nunique()
+    terms = sorted(n_regions.index, key=lambda term: (-n_regions[term], term not in MANAGEMENT, term))
+    yield Picker("term", "Variable", {term: variable_with_unit(term) for term in terms})
     keys = ["response", "region", "term"]
     means = rows.loc[rows.statistic == "mean", [*keys, "estimate"]].rename(columns={"estimate": "mean"})
     rows = rows[rows.statistic != "mean"].merge(means, "left", keys)
@@ -203,10 +192,11 @@ def _coefficients(rows: pd.DataFrame) -> Iterator[Block]:
         views = charts.views(
             own[["region", "term", "level", "estimate", "low", "high", "mean"]], "region", "term"
         )
-        unit = "t C/ha" if response == "soc" else baseline.CHANGE_UNIT
+        unit = "t C/ha" if response == "soc" else RATE
         yield Figure(
-            f"Coefficient across quantiles: {models.RESPONSES[response].lower()}",
+            f"Coefficient across quantiles: {RESPONSES[response].lower()}",
             "The additive model's slope with the other variables held fixed. If the line tilts, the variable "
-            "matters differently for low and high outcomes. A slope that the data cannot identify is 0.",
+            "matters differently for low and high outcomes. A region whose data cannot identify the "
+            "slope has no line.",
             Chart(traces, "Quantile (%)", f"{unit} per unit of the variable", {}, (*PICKER, "term"), views),
         )

@@ -6,12 +6,14 @@ from io import BytesIO
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import PathCollection
 from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure as Canvas
 from matplotlib.patches import Patch, Rectangle
 from matplotlib.path import Path as Outline
+from matplotlib.transforms import Affine2D, Transform
 
 from soc_pipeline.outputs.report.atlas import Atlas
 from soc_pipeline.outputs.report.blocks import Figure
@@ -29,13 +31,13 @@ def still_png(figure: Figure, atlas: Atlas | None, remark: str) -> bytes:
         rc_context({"text.parse_math": False, "text.usetex": False, "font.size": 9}),
         warnings.catch_warnings(action="ignore", category=UserWarning),  # a glyph that the font lacks
     ):
-        canvas = Canvas((7.5, 5))
+        canvas = Canvas((7.5, 5), dpi=100)
         canvas.suptitle(figure.title + remark)
         if isinstance(figure.plot, Chart):
             _chart(canvas.add_axes((0.13, 0.11, 0.83, 0.8)), figure.plot)
         elif atlas:
             _map(canvas, figure.plot, atlas)
-        canvas.savefig(png, format="png", dpi=100)
+        FigureCanvasAgg(canvas).print_png(png, pil_kwargs={"compress_level": 3})
     return png.getvalue()
 
 
@@ -64,10 +66,16 @@ def _map(canvas: Canvas, plot: Map, atlas: Atlas) -> None:
     axes = canvas.add_axes((0.02, 0.02, 0.8, 0.9), aspect="equal")
     axes.set_axis_off()
     columns = min(COLUMNS, len(plot.panels))
+    outlines = [
+        Outline.make_compound_path(*(Outline(np.reshape(ring, (-1, 2))) for ring in place.rings))
+        for place in atlas.regions.values()
+    ]
     for index, panel in enumerate(plot.panels):
         row, column = divmod(index, columns)
         corner = np.array([1.03 * column * atlas.width, -1.15 * row * atlas.height])
-        _panel(axes, plot, panel, atlas, corner)
+        moved = Affine2D().translate(*corner) + axes.transData
+        _panel(axes, plot, panel, atlas, outlines, moved)
+        axes.update_datalim([corner, corner + np.array([atlas.width, atlas.height])])
     axes.autoscale_view()
     steps = max(len(plot.breaks) - 1, 0)
     if steps:
@@ -79,20 +87,18 @@ def _map(canvas: Canvas, plot: Map, atlas: Atlas) -> None:
         canvas.legend(keys, plot.labels, loc="lower right", frameon=False)
 
 
-def _panel(axes: Axes, plot: Map, panel: MapPanel, atlas: Atlas, corner: np.ndarray) -> None:
+def _panel(
+    axes: Axes, plot: Map, panel: MapPanel, atlas: Atlas, outlines: list[Outline], moved: Transform
+) -> None:
     colours = {key: plot.colours[position] for key, (position, _) in panel.classes.items()}
     fills = colours if plot.of == "regions" else {}
-    outlines = [
-        Outline.make_compound_path(*(Outline(np.reshape(ring, (-1, 2)) + corner) for ring in place.rings))
-        for place in atlas.regions.values()
-    ]
     faces = [fills.get(code, NO_VALUE) for code in atlas.regions]
-    axes.add_collection(PathCollection(outlines, facecolors=faces, edgecolors=BORDER, linewidths=0.2))
+    regions = PathCollection(outlines, facecolors=faces, edgecolors=BORDER, linewidths=0.2, transform=moved)
+    axes.add_collection(regions, autolim=False)
     dots = {key: place for key, place in getattr(atlas, plot.of).items() if place.dot and key in colours}
-    x, y = (np.reshape([(place.x, place.y) for place in dots.values()], (-1, 2)) + corner).T
-    axes.scatter(x, y, 14, [colours[key] for key in dots], edgecolors=BORDER, linewidths=0.3)
+    x, y = np.reshape([(place.x, place.y) for place in dots.values()], (-1, 2)).T
+    axes.scatter(x, y, 14, [colours[key] for key in dots], edgecolors=BORDER, linewidths=0.3, transform=moved)
     for inset in atlas.insets:
-        left, bottom = corner + np.array([inset.x, inset.y])
-        axes.add_patch(Rectangle((left, bottom), inset.size, inset.size, fill=False, ec=BORDER, lw=0.3))
-    axes.update_datalim([corner, corner + np.array([atlas.width, atlas.height])])
-    axes.text(corner[0], corner[1] + atlas.height, panel.title)
+        frame = Rectangle((inset.x, inset.y), inset.size, inset.size, fill=False, ec=BORDER, lw=0.3)
+        axes.add_artist(frame).set_transform(moved)
+    axes.text(0, atlas.height, panel.title, transform=moved)

@@ -10,8 +10,9 @@ REPORT_PARTS = Table(
     key=("part",),
     columns=(
         Column("part", TEXT, "Name of the part."),
-        Column("html", TEXT, "Its text and tables."),
-        Column("plots", TEXT, "The data of its figures."),
+        Column(
+            "text", TEXT, "Its HTML. The part `overview` holds the map and facts that all share, as JSON."
+        ),
         Column("stills", pa.map_(TEXT, pa.binary()), "Its key figures as PNG files, by title."),
     ),
 )

@@ -5,20 +5,20 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from soc_pipeline.core.text import chance
 from soc_pipeline.outputs.report import charts
 from soc_pipeline.outputs.report.alternatives import GAIN_WITH_INTERVAL, NET_WITH_INTERVAL, OUTCOMES
 from soc_pipeline.outputs.report.blocks import Block, Field, Figure, Fold, Heading, Listing, Text, label
 from soc_pipeline.outputs.report.charts import Chart
 from soc_pipeline.outputs.report.results import Results
 from soc_pipeline.outputs.report.wording import (
-    CO2E,
-    chance,
+    TONNES,
     count,
     exact,
     number,
     percent,
     typeset,
-    variable,
+    variable_with_unit,
 )
 from soc_pipeline.trials import tables
 
@@ -50,6 +50,10 @@ def _design(summary: pd.Series) -> str:
     )
 
 
+def _covariate(name: str, summary: pd.Series) -> str:
+    return f"Carbon before treatment ({summary.unit})" if name == "baseline" else variable_with_unit(name)
+
+
 def _curves(results: Results, summary: pd.Series) -> Iterator[Figure]:
     curves = results.where(tables.TRIAL_CURVES, trial=summary.trial)
     plots = results.where(tables.TRIAL_PLOTS, trial=summary.trial)
@@ -62,9 +66,6 @@ def _curves(results: Results, summary: pd.Series) -> Iterator[Figure]:
         chart = Chart([dots], "Arm", y_title, {"xaxis": {"type": "category"}})
         yield Figure(f"The arms: {summary.trial}", "Each point is a plot.", chart)
         return
-
-    def x_title(name: str) -> str:
-        return f"Carbon before treatment ({summary.unit})" if name == "baseline" else variable(name, True)
 
     values = results.where(tables.TRIAL_COVARIATES, trial=summary.trial, covariate=covariates[0])
     plots = plots.merge(values[["plot", "number"]], on="plot")
@@ -79,7 +80,7 @@ def _curves(results: Results, summary: pd.Series) -> Iterator[Figure]:
     yield Figure(
         f"The arms: {summary.trial}",
         "Each point is a plot, and each line the fit of its arm. The gap between lines is the effect.",
-        Chart(traces, x_title(covariates[0]), y_title),
+        Chart(traces, _covariate(covariates[0], summary), y_title),
     )
     for name in covariates[:MAX_EFFECT_CURVES]:
         traces = []
@@ -92,7 +93,12 @@ def _curves(results: Results, summary: pd.Series) -> Iterator[Figure]:
             f"Where treatment works: {summary.trial}",
             "The effect against the control, with its 95 % interval. Where the band spans zero, the trial "
             "cannot tell a gain from a loss.",
-            Chart(traces, x_title(name), f"Effect ({tables.in_words(summary.unit)})", charts.FROM_ZERO),
+            Chart(
+                traces,
+                _covariate(name, summary),
+                f"Effect ({tables.in_words(summary.unit)})",
+                charts.FROM_ZERO,
+            ),
             still="Effect curve of a trial",
         )
 
@@ -116,7 +122,7 @@ def _value(results: Results, summary: pd.Series) -> Iterator[Figure]:
         "treats a random share of the land.",
         Chart(
             traces,
-            "Most of the area that may be treated",
+            "Largest share of the area that may be treated",
             f"Gain ({tables.in_words(summary.unit)})",
             {"xaxis": {"type": "category"}, "scattermode": "group", "scattergap": 0.6, **charts.FROM_ZERO},
         ),
@@ -154,15 +160,11 @@ def _listings(results: Results, summary: pd.Series) -> Iterator[Listing]:
     name, unit = summary.trial, tables.in_words(summary.unit)
     plans = results.where(tables.TRIAL_POLICIES, trial=name)
     if plans.soc_gain_t_c.notna().any():
-        totals: tuple[Field, ...] = (
-            GAIN_WITH_INTERVAL,
-            NET_WITH_INTERVAL,
-            OUTCOMES["cost_eur_yr"],
-        )
+        totals: tuple[Field, ...] = (GAIN_WITH_INTERVAL, NET_WITH_INTERVAL, OUTCOMES["cost_eur_yr"])
     else:  # the trial gives no real areas
         interval = ("net_q05_t_co2e_ha", "net_q95_t_co2e_ha")
         totals = (
-            Field("net_t_co2e_ha", "Net benefit", f"t {CO2E}/ha", interval=interval),
+            Field("net_t_co2e_ha", "Net benefit", f"{TONNES}/ha", interval=interval),
             Field("cost_eur_ha_yr", "Net cost", "EUR/ha a year"),
         )
     yield Listing(
@@ -172,7 +174,7 @@ def _listings(results: Results, summary: pd.Series) -> Iterator[Listing]:
             *(label("policy", "Policy"), label("backed", "Backed by the trial")),
             Field("treated_share", "Area treated", show=percent),
             Field("predicted_gain", "Mean gain over all the land", unit, interval=("gain_low", "gain_high")),
-            *(each for each in totals if plans[each.column].notna().any()),
+            *totals,
         ),
         "Small figures are intervals: 95 % for the mean gain, and 90 % for the rest. They allow for having "
         "picked the fields that look best.",
@@ -182,10 +184,13 @@ def _listings(results: Results, summary: pd.Series) -> Iterator[Listing]:
         "Average effects",
         results.where(tables.TRIAL_EFFECTS, trial=name),
         (label("arm", "Arm"), label("method", "Method"), Field("estimate", "Effect", unit), *limits),
+        "The difference is that between the arms' means. Adjusted allows for the covariates, and transported "
+        "is for the fields that policies choose among, as far as they lie in the trial's range.",
     )
+    slopes = results.where(tables.TRIAL_MODERATION, trial=name)
     yield Listing(
         "How the effect varies",
-        results.where(tables.TRIAL_MODERATION, trial=name),
+        slopes.assign(covariate=[_covariate(each, summary) for each in slopes.covariate]),
         (
             *(label("arm", "Arm"), label("covariate", "Covariate"), label("level", "Category")),
             *(Field("estimate", "Change in the effect", f"{unit} per unit"), *limits),

@@ -15,6 +15,7 @@ function escaped(value) {
 // Lines of at most so many characters, broken between words where there are any.
 function wrapped(text, characters) {
   const most = Math.max(8, Math.floor(characters));
+  if (text && text.length <= most) return [text];
   return text.match(new RegExp(`\\S.{0,${most - 1}}(?=\\s|$)|\\S{1,${most}}`, "gu")) ?? [];
 }
 
@@ -22,10 +23,12 @@ const ruler = new OffscreenCanvas(1, 1).getContext("2d");
 ruler.font = `${FONT.size}px ${FONT.family}`;
 const textWidth = (text) => ruler.measureText(text).width;
 
+const FOUR_DIGITS = new Intl.NumberFormat("en", { maximumSignificantDigits: 4 });
+
 function inWords(value, axisTitle) {
   if (typeof value !== "number") return String(value).replace(/\n/g, " ");
   if (axisTitle === "Year") return String(value);
-  return value.toLocaleString("en", { maximumSignificantDigits: 4 }).replace("-", "−");
+  return FOUR_DIGITS.format(value).replace("-", "−");
 }
 
 // A tooltip names the series, and gives each value after its axis's title, which holds the unit.

@@ -1,23 +1,36 @@
 // When each figure is drawn, and how it is saved.
-const figures = [...document.querySelectorAll("figure")].map((node, index) => {
-  const plot = plots[index];
-  const followed = plot.pickers ?? [plot.picker].filter(Boolean);
-  return { node, plot, followed, target: node.querySelector(".plot"), painter: plot.panels ? mapPainter : chartPainter };
-});
+class Figure {
+  constructor(node) {
+    this.node = node;
+    this.target = node.querySelector(".plot");
+  }
+
+  // Most of the page's data belong to folded figures, so each is read when it is first needed.
+  get plot() {
+    return (this.parsed ??= JSON.parse(this.node.querySelector("script").textContent));
+  }
+
+  get painter() {
+    return this.plot.panels ? mapPainter : chartPainter;
+  }
+}
+const figures = [...document.querySelectorAll("figure")].map((node) => new Figure(node));
 
 const isShown = ({ node }) => !node.closest("[hidden], details:not([open])");
 
-function reserveHeight({ node, plot, target, painter }) {
-  target.style.height = `${painter.height(plot, node.clientWidth)}px`;
+function reserveHeight({ plot, target, painter }, width) {
+  target.style.height = `${painter.height(plot, width)}px`;
 }
 
 function draw(figure) {
-  const { node, plot, followed, target, painter } = figure;
-  const state = JSON.stringify([node.clientWidth, ...followed.map(picked)]);
-  if (!isShown(figure) || state === figure.drawn) return;
+  if (!isShown(figure)) return;
+  const { plot, target, painter } = figure;
+  const width = figure.node.clientWidth;
+  const state = JSON.stringify([width, ...plot.pickers.map(picked)]);
+  if (state === figure.drawn) return;
   figure.drawn = state;
-  reserveHeight(figure);
-  painter.draw(target, plot, node.clientWidth);
+  reserveHeight(figure, width);
+  painter.draw(target, plot, width);
 }
 
 // The figure under its title, which is broken into lines that fit.
@@ -63,8 +76,10 @@ function drawNext() {
 function drawAll() {
   if (!waiting.length) setTimeout(drawNext);
   waiting = figures.filter(isShown);
-  // Heights are set at once, or the page would jump under the reader.
-  waiting.filter((figure) => !figure.drawn).forEach(reserveHeight);
+  // Heights are set at once, or the page would jump under the reader. Measuring all first spares layouts.
+  const fresh = waiting.filter((figure) => !figure.drawn);
+  const widths = fresh.map(({ node }) => node.clientWidth);
+  fresh.forEach((figure, at) => reserveHeight(figure, widths[at]));
 }
 
 // The brief grows with the policies and trials, so it shrinks to one page for as long as it stays legible.
@@ -82,7 +97,7 @@ for (const figure of figures) {
   }
 }
 addEventListener("input", ({ target }) => {
-  figures.filter(({ followed }) => followed.includes(target.name)).forEach(draw);
+  figures.filter((figure) => figure.drawn && figure.plot.pickers.includes(target.name)).forEach(draw);
   drawAll();
 });
 addEventListener("toggle", drawAll, true);

@@ -21,7 +21,7 @@ function outline(place) {
 }
 
 function shownPanels(plot) {
-  return plot.picker ? plot.panels.filter((panel) => panel.choice === picked(plot.picker)) : plot.panels;
+  return plot.panels.filter((panel) => plot.pickers.every((name) => panel.choice === picked(name)));
 }
 
 function mapFrame(plot, width) {

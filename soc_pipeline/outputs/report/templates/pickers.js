@@ -26,6 +26,11 @@ function follow(name) {
   for (const node of document.querySelectorAll(`[data-follows="${name}"]`)) {
     node.hidden = node.dataset.choice !== picked(name);
   }
+  for (const listing of document.querySelectorAll(`[data-rows-of="${name}"]`)) {
+    const rows = [...listing.querySelectorAll("script")].find(({ dataset }) => dataset.choice === picked(name));
+    listing.querySelector("tbody").innerHTML = rows?.textContent ?? ""; // the template has escaped users' text
+    listing.querySelector("[aria-sort]")?.removeAttribute("aria-sort");
+  }
   for (const node of document.querySelectorAll(`[data-names="${name}"]`)) node.textContent = pickedLabel(name);
 }
 
