@@ -14,7 +14,8 @@ from soc_pipeline.allocation.master import Master, Mixture, Proposal, Tally
 from soc_pipeline.allocation.problem import Knapsack, pick
 from soc_pipeline.allocation.setups import best_setups
 
-FEW_ROWS = 10  # with more, a sample says too little of each
+FEW_ROWS = 10  # if more bind, a sample says too little of each
+_MOST_SAMPLED_ROWS = 60  # whether they bind or not
 _SAMPLE = 3000  # units that give the first prices of a problem at least four times as large
 _NEAR_SHARE = 0.12  # of the units, those nearest a tie, which are priced between full passes
 _NEAR = 3e-3  # the gap within which prices change so little that only those units need be priced
@@ -110,7 +111,8 @@ def relax(problem: Knapsack, gap: float) -> Relaxation:
     if (problem.room < 0).any():
         raise NoPlan(np.flatnonzero(problem.room < 0))
     large = problem.units >= 4 * _SAMPLE
-    start = _sampled_prices(problem) if large and not problem.setups and problem.rows <= FEW_ROWS else None
+    sampled = large and not problem.setups and problem.rows <= _MOST_SAMPLED_ROWS
+    start = _sampled_prices(problem) if sampled else None
     prices = np.zeros(problem.rows) if start is None else start
     pricer = _Pricer(problem)
     first = pricer.full(prices, 1.0, narrow=start is not None)
@@ -178,14 +180,20 @@ def _meet_limits(problem: Knapsack, master: Master, pricer: _Pricer) -> bool:
 
 
 def _sampled_prices(problem: Knapsack) -> np.ndarray | None:
-    """The prices of a sample, whose caps lie as far between its least and its mean use."""
+    """The prices of a sample, whose caps lie as far between its least and its mean use.
+
+    None if it has no plan, or if too many limits bind for its prices to be a guide.
+    """
     units = np.sort(np.random.default_rng(0).choice(problem.units, _SAMPLE, replace=False))
     sample = problem.take(units)
     share = np.divide(sample.spread, problem.spread, out=np.ones(problem.rows), where=problem.spread > 0)
     try:
-        return relax(replace(sample, caps=sample.least + share * (problem.caps - problem.least)), 1e-4).prices
+        prices = relax(
+            replace(sample, caps=sample.least + share * (problem.caps - problem.least)), 1e-4
+        ).prices
     except NoPlan:
         return None
+    return prices if np.count_nonzero(prices) <= FEW_ROWS else None
 
 
 def without_oversized(problem: Knapsack, relaxed: Relaxation) -> Knapsack | None:

@@ -36,6 +36,9 @@ _MOST_CELL_UNITS = 20_000  # up to which cells are always searched in turn, with
 _MOST_CELL_ROUNDS = 12
 _REGIONAL_GAP = 1e-5  # within which a large problem's cells are left as `regional` solved them
 _ROW_GAP = 1e-8  # a small part of what rounding loses in each row
+_MENDED_GAP = (
+    1e-2  # within which a large problem's rounded plan mostly lies, once its broken limits are mended
+)
 _WIDE_GAP = 1e-3  # beyond which even a large problem is worth searching cell by cell
 
 
@@ -99,11 +102,12 @@ def _branch_patiently(search: Search) -> tuple[np.ndarray | None, float]:
 def _search(problem: Knapsack, gap: float, splits: int = _MOST_GIANT_SPLITS) -> Search:
     """Finds prices, rules out what would mislead them, and then looks for whole plans."""
     search = Search(problem, gap, np.inf, np.zeros(problem.rows))
-    if not problem.rows and not problem.setups:
-        choice = problem.gain.argmax(axis=1)
-        search.offer(choice, problem.value(choice))
-        return search
     quick = one_limit.solve_one_limit(problem) if one_limit.suits(problem) else None
+    if quick is None:  # each unit's best option may meet the limits as it is
+        best = problem.gain.argmax(axis=1)
+        if not problem.setups and problem.fits(best):
+            search.offer(best, problem.value(best))
+            return search
     relaxed, plan = quick or (_relax(problem, gap), None)
     search.prices = relaxed.prices * relaxed.binding
     search.offer(plan, relaxed.bound)
@@ -156,6 +160,8 @@ def _choose_options(search: Search, problem: Knapsack, relaxed: Relaxation) -> N
         margin = GAP * abs(relaxed.bound) / 2
         search.offer(*branch(problem, problem.gain > -np.inf, choice[twin], margin, _FEW_NODES, twin))
 
+    if large and not few_rows and search.gap >= _MENDED_GAP and not search.done:
+        search.offer(swap(problem, choice, prices, _POOLS_BY_CELL[0], only_mend=True))
     swapped_near = few_rows and len(relaxed.near_a_tie) > 0
     if swapped_near and not search.done:
         choice = _swap_near(search, problem, choice, prices, relaxed.near_a_tie)

@@ -4,6 +4,8 @@ A plan may break limits on the way, at a *fine* per unit of excess. Fines rise f
 last forbids any excess. They are multiples of each row's price, and judgements from trials.
 """
 
+from functools import cache
+
 import numpy as np
 
 from soc_pipeline.allocation.problem import Knapsack, pick
@@ -15,44 +17,49 @@ _MOST_STEPS = 60
 _MOST_PAIRS = 60_000_000  # weighed in one descent
 
 
-def swap(problem: Knapsack, choice: np.ndarray, prices: np.ndarray, pool: int) -> np.ndarray:
-    """Mends broken limits and spends what is left of the others, cell by cell, with `pool` moves in each."""
+def swap(
+    problem: Knapsack, choice: np.ndarray, prices: np.ndarray, pool: int, only_mend: bool = False
+) -> np.ndarray:
+    """Mends broken limits and spends what is left of the others, cell by cell, with `pool` moves in each.
+
+    With `only_mend` it goes straight to the highest fines, and visits only the cells that break a limit.
+    """
     choice, slack = choice.copy(), problem.slack(choice) - problem.tolerance(choice) / 2
-    losses = problem.losses(prices)
-    cells, shared = problem.cells, problem.shared
+    first, losses, cells, shared = choice.copy(), problem.losses(prices), problem.cells, problem.shared
     touched = [
         np.unique(np.concatenate([block.row[block.lines(units)[1]] for block in problem.blocks]))
         for units in cells
     ]
-    pools = []
-    for units in cells:
-        position, options = nearest_moves(losses[units], problem.gain[units], choice[units], pool)
-        pools.append((units[position], options))
+
+    @cache
+    def pool_of(cell: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Its pairs of unit and option, and what they use of the cell's rows."""
+        units = cells[cell]
+        position, options = nearest_moves(losses[units], problem.gain[units], first[units], pool)
+        return units[position], options, problem.uses(units[position], options, touched[cell])
+
     rate = prices + _LEAST_PRICE * problem.gain_scale / problem.scale / np.where(shared, 1, len(cells))
+    own_fines, fines = (_OWN_FINES[-1:], _RISING_FINES[-1:]) if only_mend else (_OWN_FINES, _RISING_FINES)
     # At first a limit that cells share is only priced. Then breaking a limit costs more and more.
-    stages = [(np.where(shared, prices, 0.0), np.where(shared, 0.0, fine * rate)) for fine in _OWN_FINES]
+    stages = [(np.where(shared, prices, 0.0), np.where(shared, 0.0, fine * rate)) for fine in own_fines]
     # A cell may end up breaking its own limit to spare a shared one. Then it mends its own, and others that.
-    mending = [stages[1], (0 * prices, np.where(shared, 1e3, 1e6) * rate)] if shared.any() else []
-    stages = stages * bool(shared.any()) + [(0 * prices, fine * rate) for fine in _RISING_FINES]
-    best = choice.copy() if (slack >= 0).all() else None
+    mending = [stages[-1], (0 * prices, np.where(shared, 1e3, 1e6) * rate)] if shared.any() else []
+    stages = stages * bool(shared.any()) + [(0 * prices, fine * rate) for fine in fines]
+    first_fits = (slack >= 0).all()
     for stage, (charge, fine) in enumerate(stages + mending):
         if stage == len(stages) and (slack[~shared] >= 0).all():
             break
-        for rows, (units, options) in zip(touched, pools, strict=True):
-            # Once fines are high, a cell whose limits all hold has nothing more to find.
-            if (
-                len(cells) > 1
-                and fine.max() > 2 * rate.max()
-                and fine[rows].all()
-                and (slack[rows] >= 0).all()
-            ):
+        # Once fines are high, a cell whose limits all hold has nothing more to find.
+        fines_are_high = len(cells) > 1 and fine.max() > 2 * rate.max()
+        for cell, rows in enumerate(touched):
+            holds = (slack[rows][fine[rows] > 0] >= 0).all()
+            if holds and (only_mend or (fines_are_high and fine[rows].all())):
                 continue
-            use = problem.uses(units, options, rows)
+            units, options, use = pool_of(cell)
             gain = problem.gain[units, options] - charge[rows] @ use
             slack[rows] = _descend(choice, units, options, gain, use, slack[rows], fine[rows])
-    if best is not None and not ((slack >= 0).all() and problem.value(choice) > problem.value(best)):
-        return best
-    return choice
+    improved = (slack >= 0).all() and problem.value(choice) > problem.value(first)
+    return first if first_fits and not improved else choice
 
 
 def nearest_moves(
@@ -69,7 +76,7 @@ def nearest_moves(
     relative = np.divide(loss, change, out=np.full(loss.shape, np.inf), where=change > 0)
     entries = np.concatenate([least(key.ravel(), size // 2) for key in (loss, relative)])
     width = loss.shape[1]
-    entries = np.unique(np.r_[entries, entries // width * width + now[entries // width]])
+    entries = np.unique(np.append(entries, entries // width * width + now[entries // width]))
     return entries // width, entries % width
 
 
@@ -80,7 +87,7 @@ def least(values: np.ndarray, count: int) -> np.ndarray:
     if edge == np.inf:
         return below
     tied = np.flatnonzero(values == edge)
-    return np.r_[below, tied[np.arange(count - len(below)) * len(tied) // (count - len(below))]]
+    return np.append(below, tied[np.arange(count - len(below)) * len(tied) // (count - len(below))])
 
 
 def _descend(
@@ -99,18 +106,19 @@ def _descend(
     """
     owner = np.unique(units, return_inverse=True)[1]
     for _ in range(min(_MOST_STEPS, _MOST_PAIRS // len(units) ** 2) if len(units) else 0):
-        held = options == choice[units]
-        moves = np.r_[np.argmax(held), np.flatnonzero(~held)]  # the first changes nothing
-        now = np.flatnonzero(held)[owner[moves]]
+        is_held = options == choice[units]
+        held = is_held.nonzero()[0]
+        moves = np.concatenate([held[:1], (~is_held).nonzero()[0]])  # the first changes nothing
+        mover = owner[moves]
+        now, mover[0] = held[mover], -1
         rise, extra = gain[moves] - gain[now], use[:, moves] - use[:, now]
         merit = rise[:, None] + rise
         for row in np.flatnonzero((fine > 0) & (2 * extra.max(axis=1) > slack)):
             excess = np.add.outer(fine[row] * (extra[row] - slack[row]), fine[row] * extra[row])
             merit -= np.maximum(excess, 0.0, out=excess)
-        mover = np.r_[-1, owner[moves[1:]]]
         unchanged = merit[0, 0]
         merit[mover[:, None] == mover] = -np.inf
-        pair = np.array(np.divmod(merit.argmax(), len(moves)))
+        pair = np.array(divmod(int(merit.argmax()), len(moves)))
         if merit[pair[0], pair[1]] <= unchanged + 1e-12 * (np.abs(rise[pair]).sum() + abs(unchanged)):
             break
         slack = slack - extra[:, pair].sum(axis=1)
