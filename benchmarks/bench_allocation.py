@@ -14,6 +14,7 @@ from soc_pipeline.allocation import Limit, Plan, Setup, allocate, frontier
 
 UNITS, REGION_UNITS = 120_000, 500
 BUDGET_EUR_HA, GRAIN_LOST_T_HA, EXTRA_N_KG_HA = 20, 0.02, 0.5
+Problem = Callable[[], Callable[[], Plan]]  # draws the arrays, and returns the call to time
 
 
 def instance(units: int, seed: int = 0, sigma: float = 1.0) -> tuple[np.ndarray, ...]:
@@ -51,28 +52,30 @@ def ten_limits(units: int, options: int) -> Callable[[], Plan]:
     return partial(allocate, gain, limits=[(use, 0.25 * use.mean(axis=1).sum()) for use in uses])
 
 
+REGIONAL = "120,000 x 16, a budget and two limits in each of 240 regions"
 QUICK = {
     "120,000 x 16, a budget": partial(europe),
     "120,000 x 16, three limits": partial(europe, groups=1),
-    "120,000 x 16, a budget and two limits in each of 240 regions": partial(europe, groups=240),
-    "20 x 4, ten tight limits": partial(ten_limits, 20, 4),
+    REGIONAL: partial(europe, groups=240),
+    "24 x 8, ten tight limits": partial(ten_limits, 24, 8),
 }
 FULL = QUICK | {
-    "120,000 x 16, the same regional limits, five times as tight": partial(europe, groups=240, tightness=5),
+    "20 x 4, ten tight limits": partial(ten_limits, 20, 4),
+    "32 x 4, ten tight limits": partial(ten_limits, 32, 4),
+    "32 x 16, ten tight limits": partial(ten_limits, 32, 16),
+    "120,000 x 16, limits in 240 regions, five times as tight": partial(europe, groups=240, tightness=5),
     "120,000 x 16, a budget and two limits in each of 27 countries": partial(europe, groups=27),
     "120,000 x 16, a budget and set-up costs in 240 regions": partial(europe, setup=True),
     "120,000 x 16, regional limits and set-up costs": partial(europe, groups=240, setup=True),
     "1,200,000 x 16, a budget": partial(europe, 10 * UNITS),
-    "32 x 4, ten tight limits": partial(ten_limits, 32, 4),
-    "24 x 8, ten tight limits": partial(ten_limits, 24, 8),
 }
 
 
 def run(quick: bool = False) -> Iterator[Row]:
+    # A what-if starts a new process, so it pays for loading numba. This one has not loaded it yet.
+    yield _beside_yardstick(f"{REGIONAL}, as a process's first call", first_call, QUICK[REGIONAL])
     for work, problem in (QUICK if quick else FULL).items():
-        ours, theirs = timed(problem), on_yardstick(timed, problem)
-        result = f"gap {ours.value:.0e}" + (f"; its gap {theirs.value:.0e}" if theirs else "")
-        yield Row(f"allocate, {work}", ours, PEER if theirs else "", theirs, result)
+        yield _beside_yardstick(work, later_call, problem)
     yield Row("allocate, 120,000 x 16, a budget: arrays held at once", result=f"{_peak_mb(europe()):.0f} MB")
     _, gain, cost, _, _ = instance(UNITS, SEED)
     sort = measure(lambda: np.argsort(gain.ravel(), kind="stable"), 3)
@@ -80,11 +83,23 @@ def run(quick: bool = False) -> Iterator[Row]:
     yield Row("frontier, 120,000 x 16", curve, "numpy.argsort", sort, f"{len(curve.value.unit):,} steps")
 
 
-def timed(problem: Callable[[], Callable[[], Plan]]) -> Timing:
+def first_call(problem: Problem) -> Timing:
+    """Its value is the gap. The first time after installing, it includes compiling."""
+    timing = measure(problem())
+    return replace(timing, value=timing.value.gap)
+
+
+def later_call(problem: Problem) -> Timing:
     """Its value is the gap. The first call, which imports and may compile, only says how often to repeat."""
     solve = problem()
-    timing = measure(solve, 5 if measure(solve).cpu_s < 1 else 1)
+    timing = measure(solve, 5 if measure(solve).cpu_s < 0.5 else 1)
     return replace(timing, value=timing.value.gap)
+
+
+def _beside_yardstick(work: str, timed: Callable[[Problem], Timing], problem: Problem) -> Row:
+    ours, theirs = timed(problem), on_yardstick(timed, problem)
+    result = f"gap {ours.value:.0e}" + (f"; its gap {theirs.value:.0e}" if theirs else "")
+    return Row(f"allocate, {work}", ours, PEER if theirs else "", theirs, result)
 
 
 def _peak_mb(work: Callable[[], object]) -> float:

@@ -1,6 +1,6 @@
 """The best plans of one cell under its own few limits, by a compiled depth-first search.
 
-Importing numba takes a third of a second, and the first call ever compiles for about three seconds. So
+Importing numba takes a third of a second, and the first call ever compiles for about two seconds. So
 only large problems load this module.
 """
 
@@ -182,10 +182,11 @@ def best_plans(
         np.maximum.at(unit_size, unit[moves], size[moves])
         moves = np.lexsort((unit[moves], -unit_size[unit[moves]]))
         firsts = np.flatnonzero(np.diff(unit[moves], prepend=-1, append=-1))  # of each unit, and then the end
-        floors, next_unit = np.zeros((len(moves) + 1, trials.shape[1])), firsts[1:].repeat(np.diff(firsts))
+        counts = firsts[1:] - firsts[:-1]
+        floors, next_unit = np.zeros((len(moves) + 1, trials.shape[1])), firsts[1:].repeat(counts)
         if len(moves):
             least = np.minimum.reduceat(loss[moves, None] - extra[moves] @ discounts, firsts[:-1]).clip(max=0)
-            floors[:-1] = least[::-1].cumsum(axis=0)[::-1].repeat(np.diff(firsts), axis=0)
+            floors[:-1] = least[::-1].cumsum(axis=0)[::-1].repeat(counts, axis=0)
         before, table = distances.copy(), (loss[moves], np.ascontiguousarray(extra[moves]), next_unit, floors)
         effort = search_within(
             float(reach), *table, discounts, prices, slack, spare, effort, distances, plans

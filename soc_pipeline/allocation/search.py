@@ -26,8 +26,8 @@ _NEAR_MOVES, _NEAR_POOLS = 4000, (100, 300, 1000)  # moves that pick the units n
 _POOLS, _POOLS_BY_CELL = (100, 400), (60, 150)  # moves to swap, with few rows and with many
 _LISTINGS = ((100, 500), (400, 2000))  # moves, and plans kept
 _MOST_LISTED_ROWS, _MOST_LISTED_VALUES, _MOST_LARGE_WIDTH = 20, 2_000_000, 25_000
-_FEW_NODES, _MOST_NODES = 1000, 50_000  # of HiGHS, which take about a second and a minute
-_MOST_TREE_ROWS = 20  # with more, they are the limits of many groups, where the cuts of HiGHS do better
+_FEW_NODES, _MOST_NODES = 1000, 100_000  # of HiGHS
+_BRANCHING_EFFORT = 50_000 * SMALL  # its nodes x units x options, which keeps it to about a minute
 _MOST_SETUP_SPLITS, _SETUP_EFFORT = 20, 8_000_000  # splits; splits x the values that each must price
 _SETUP_GAP = 1e-4  # within which no more set-ups are split
 _GIANT, _MOST_GIANT_SPLITS = 300, 2  # times the mean unit that gains; depth
@@ -88,15 +88,21 @@ def solve(problem: Knapsack, gap: float) -> Search:
 
 
 def _branch_patiently(search: Search) -> tuple[np.ndarray | None, float]:
-    """Several tight limits on a few units leave prices weak. Only very many nodes close that gap."""
+    """Several tight limits on a few units leave prices weak, and only very many nodes close that gap.
+
+    `tree` visits far more of them in a second, but HiGHS needs fewer for set-ups, groups and identical units.
+    """
     problem = search.problem
-    if not problem.setups and problem.rows <= _MOST_TREE_ROWS:
+    twin = None if problem.setups else twins(problem, problem.units // 2)
+    if not problem.setups and len(problem.cells) == 1 and twin is None:
         from soc_pipeline.allocation.tree import branch_and_bound  # numba is slow to import
 
         return branch_and_bound(problem, search.value)
     if search.choice is None:
         return None, np.inf
-    return branch(problem, problem.gain > -np.inf, search.choice, search.margin, _MOST_NODES)
+    base = search.choice if twin is None else search.choice[twin]
+    nodes = min(_MOST_NODES, _BRANCHING_EFFORT // problem.gain.size)
+    return branch(problem, problem.gain > -np.inf, base, search.margin, nodes, twin)
 
 
 def _search(problem: Knapsack, gap: float, splits: int = _MOST_GIANT_SPLITS) -> Search:
@@ -136,7 +142,7 @@ def _choose_options(search: Search, problem: Knapsack, relaxed: Relaxation) -> N
     1. With very many units and a few limits in each of many cells, solve each cell exactly (`regional`).
     2. Round the divisible plan. It may break a limit by part of a unit.
     3. If the units are copies of a few kinds, let HiGHS count how many of each take each option.
-    4. Swap one or two units at a time, to mend broken limits and spend the slack.
+    4. Swap one or two units at a time, to mend broken limits and then to spend the slack.
     5. Search each cell alone with all these methods, the shared limits being only priced.
     6. List the plans whose losses are less than the gap. That also lowers the bound.
     7. If there is still no plan, look for any at all.
@@ -151,12 +157,8 @@ def _choose_options(search: Search, problem: Knapsack, relaxed: Relaxation) -> N
 
     choice = rounded(problem, relaxed.mixture)
     search.offer(choice)
-    if (
-        few_rows
-        and search.gap > 0
-        and search.short_by(0)
-        and (twin := twins(problem, _MOST_KINDS)) is not None
-    ):
+    twin = twins(problem, _MOST_KINDS) if few_rows and search.gap > 0 and search.short_by(0) else None
+    if twin is not None:
         margin = GAP * abs(relaxed.bound) / 2
         search.offer(*branch(problem, problem.gain > -np.inf, choice[twin], margin, _FEW_NODES, twin))
 

@@ -68,9 +68,11 @@ def average_effects(
 
 def preferred(averages: pd.DataFrame) -> pd.DataFrame:
     """One estimate per arm, chosen without regard to the results: the adjusted one, if there is one."""
-    adjusted = averages["method"] == "adjusted"
-    unadjusted = (averages["method"] == "difference") & ~averages["arm"].isin(averages["arm"][adjusted])
-    return averages[adjusted | unadjusted]
+    pairs = list(zip(averages["arm"], averages["method"], strict=True))
+    adjusted = {arm for arm, method in pairs if method == "adjusted"}
+    return averages.loc[
+        [method == ("adjusted" if arm in adjusted else "difference") for arm, method in pairs]
+    ]
 
 
 def arm_averages(plots: Plots, averages: pd.DataFrame) -> pd.DataFrame:
@@ -78,14 +80,15 @@ def arm_averages(plots: Plots, averages: pd.DataFrame) -> pd.DataFrame:
 
     Doses that are too varied to compare one by one get theirs from the line through all of them.
     """
-    known = preferred(averages).set_index("arm")[ESTIMATE].astype(float).rename(index=as_label)
-    arms = list(plots.arms[1:])
-    if plots.doses is None or list(known.index) != [PER_DOSE]:
-        return known.reindex(plots.labels[1:]).set_axis(arms)
-    slope, doses = known.iloc[0], plots.doses[1:]
-    estimate, margin = doses * slope.estimate, np.abs(doses) * (slope.high - slope.estimate)
-    columns = (estimate, np.abs(doses) * slope.std_error, estimate - margin, estimate + margin, slope.p_value)
-    return pd.DataFrame(dict(zip(ESTIMATE, columns, strict=True)), arms)
+    rows = preferred(averages)
+    known = dict(zip(map(as_label, rows["arm"]), rows[ESTIMATE].to_numpy(float), strict=True))
+    found = np.array([known.get(arm, np.full(len(ESTIMATE), np.nan)) for arm in plots.labels[1:]])
+    if plots.doses is not None and list(known) == [PER_DOSE]:
+        (slope, std_error, _, high, p_value), doses = known[PER_DOSE], plots.doses[1:]
+        estimate, margin = doses * slope, np.abs(doses) * (high - slope)
+        columns = (estimate, np.abs(doses) * std_error, estimate - margin, estimate + margin, p_value)
+        found = np.column_stack(np.broadcast_arrays(*columns))
+    return pd.DataFrame(found, list(plots.arms[1:]), ESTIMATE)
 
 
 def moderation(plots: Plots) -> pd.DataFrame:

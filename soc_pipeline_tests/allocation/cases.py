@@ -1,7 +1,5 @@
 """Seeded small problems, and their answers by trying every plan."""
 
-import itertools
-
 import numpy as np
 
 from soc_pipeline.allocation import Limit, Setup
@@ -76,4 +74,4 @@ def score(plans, gain, cost, budget, limits, allowed=None, clusters=None, setup=
 
 def brute_force(case):
     units, options = case["gain"].shape
-    return score(np.array(list(itertools.product(range(options), repeat=units))), **case).max()
+    return score(np.indices([options] * units).reshape(units, -1).T, **case).max()

@@ -10,7 +10,8 @@ from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, linprog, milp
 
 from benchmarks.bench_allocation import instance
-from soc_pipeline.allocation import Limit, Setup, allocate, frontier, search
+from soc_pipeline.allocation import Limit, Setup, allocate, frontier, search, tree
+from soc_pipeline.allocation.inputs import state
 
 
 def total(matrix, plan):
@@ -260,3 +261,28 @@ def test_ten_tight_limits_on_a_few_units_are_solved_exactly():
     )
     plan = allocate(gain, limits=list(zip(uses, caps, strict=True)))
     assert [plan.value, plan.bound] == pytest.approx([-best.fun] * 2, rel=1e-9)
+
+
+def test_ten_limits_on_many_options_keep_a_true_bound_until_it_is_reached(monkeypatch):
+    """scipy's `milp` needs many seconds to prove this optimum, so it is stated."""
+    rng, changes = np.random.default_rng(0), np.arange(8) > 0
+    uses = rng.uniform(0, 1, (10, 24, 8)) * changes
+    gain = (uses.mean(axis=0) + rng.uniform(0, 0.5, (24, 8))) * changes
+    problem = state(gain, [Limit(use, 0.25 * use.mean(axis=1).sum()) for use in uses]).problem
+    choice, bound = tree.branch_and_bound(problem, -np.inf)
+    assert problem.fits(choice) and [problem.value(choice), bound] == pytest.approx(
+        [4.76305979197257] * 2, rel=1e-9
+    )
+    monkeypatch.setattr(tree, "EFFORT", 1_000_000)
+    assert bound < tree.branch_and_bound(problem, 4.7)[1] < np.inf
+
+
+def test_a_loose_gap_mends_the_limits_of_many_regions():
+    area, gain, cost, _, _ = instance(24_000, seed=5)
+    region, treated = np.arange(24_000) // 500, area[:, None] * (np.arange(16) > 0)
+    caps = 0.1 * np.bincount(region, area)
+    plan = allocate(
+        gain, cost, 8 * area.sum(), [Limit(treated, dict(enumerate(caps)), groups=region)], gap=1e-2
+    )
+    assert total(cost, plan) <= 8 * area.sum() and plan.gap < 1e-2
+    assert (np.bincount(region, area * (plan.choice > 0)) <= caps).all()

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from soc_pipeline.allocation import Infeasible, Limit, allocate, prices, search, setups
+from soc_pipeline.allocation import Infeasible, Limit, allocate, prices, search, setups, tree
 from soc_pipeline_tests.allocation.cases import brute_force, score, small_case
 
 KINDS = {"one limit": (0, False), "three limits": (2, False), "set-ups": (0, True), "everything": (2, True)}
@@ -46,6 +46,18 @@ def test_the_shortcuts_of_large_problems_keep_the_bound_true(kind, monkeypatch):
     for case, plan, best, tolerance in solved(kind, range(200, 300)):
         assert score(plan.choice[None], **case)[0] == pytest.approx(plan.value, abs=tolerance, rel=0)
         assert plan.bound >= best - tolerance
+
+
+@pytest.mark.parametrize("kind", ["one limit", "three limits"])
+def test_the_tree_alone_finds_the_optimum(kind, monkeypatch):
+    def tree_alone(problem, gap):
+        found = search.Search(problem, gap, np.inf, np.zeros(problem.rows))
+        found.offer(*tree.branch_and_bound(problem, -np.inf))
+        return found
+
+    monkeypatch.setattr(search, "_search", tree_alone)
+    for _, plan, best, tolerance in solved(kind, range(300, 400)):
+        assert [plan.value, plan.bound] == pytest.approx([best] * 2, abs=tolerance, rel=0)
 
 
 def test_a_case_worked_by_hand():
