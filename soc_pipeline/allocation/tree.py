@@ -256,7 +256,7 @@ def _record(
             value += gain[pair]
             for row in range(len(caps)):
                 left[row] -= use[pair, row]
-    if value <= best or left.min() < 0:
+    if value <= best or (left < 0).any():
         return best
     for pair in range(len(gain)):
         if alive[pair]:
