@@ -38,6 +38,7 @@ HYPERCUBE = Table(
     "The simulator's yearly output for each SimU and scenario.",
     key=("simu_id", "scenario", "climate", "start_year", "end_year", "year"),
     regional=True,
+    rounded=True,
     columns=(
         SIMU_ID,
         SCENARIO,
@@ -78,6 +79,7 @@ HARVESTS = Table(
     "the SimU's whole cropland, so they add up to that row's.",
     key=("simu_id", "scenario", "climate", "start_year", "end_year", "year", "crop"),
     regional=True,
+    rounded=True,
     columns=(SIMU_ID, SCENARIO, *RUN_LABELS, YEAR, Column("crop", TEXT, "Crop."), REGION, GRAIN, STRAW),
 )
 

@@ -20,6 +20,7 @@ WEATHER_MONTHLY = Table(
     "weather_monthly",
     "Weather by cell and month. A value is missing where the month's days are incomplete.",
     key=(*MONTH_KEY, "climate"),
+    rounded=True,
     columns=(
         WEATHER_CELL,
         YEAR,

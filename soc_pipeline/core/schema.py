@@ -30,6 +30,7 @@ class Table:
     regional: bool = False  # one file per region
     extra: str = ""  # describes further columns that the study names; if empty, there are none
     compressed: bool = True  # False halves the time to read a large table that steps read again and again
+    rounded: bool = False  # its numbers come from users' files and repeat, so they are stored as dictionaries
 
     def __getitem__(self, name: str) -> Column:
         return {column.name: column for column in self.columns}[name]

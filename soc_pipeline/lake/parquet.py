@@ -13,9 +13,7 @@ import pyarrow.parquet as pq
 from soc_pipeline.core import unit_ids, units
 from soc_pipeline.core.schema import TEXT, Table
 
-# Parquet stores a column as a dictionary until its distinct values fill this. That makes a simulator's
-# rounded numbers less than half as large and far quicker to read, and costs other numbers little.
-_DICTIONARY_BYTES = 256_000
+_DICTIONARY_BYTES = 256_000  # Parquet gives up a column's dictionary once its distinct values fill this
 
 
 def safe_name(text: str) -> str:
@@ -61,6 +59,7 @@ def write(table: Table, rows: pa.Table | pd.DataFrame, path: Path, simus: pa.Tab
         path,
         data.schema,
         compression="snappy" if table.compressed else "none",
+        use_dictionary=table.rounded or labels,
         dictionary_pagesize_limit=_DICTIONARY_BYTES,
         write_statistics=labels,
         store_schema=False,
