@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from soc_pipeline.app.building import check
 from soc_pipeline.app.steps.geo import STEPS
+from soc_pipeline.app.study import load_study
 from soc_pipeline.core.errors import InputError
 
 from .conftest import box_km
@@ -179,3 +181,9 @@ def test_tenfold_slips_in_carbon_are_refused_and_peat_is_not(case):
         case.run()
     case.simus(*shapes, oc_pct=45.0, bulk_density_g_cm3=0.3)
     assert_allclose(case.run().soc0_t_c_ha, 405)
+
+
+def test_maps_without_simus_are_named_as_unread(tmp_path):
+    (tmp_path / "study.toml").write_text('name = "maps"\n[soil]\nclay_pct = { path = "clay.tif" }')
+    problems, notes = check(load_study(tmp_path / "study.toml"))
+    assert problems == [] and "[soil] and [land_cover] are not read" in notes["message"][0].as_py()

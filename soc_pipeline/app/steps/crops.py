@@ -139,6 +139,9 @@ def _unread_sections(study: Study, part: str = "") -> list[str]:
         "[soil_classes] is not read without [crops], nor with [simus].": (
             study.soil_classes and not _makes_units(study)
         ),
+        "Without [simus], the maps of [soil] and [land_cover] are not read.": (
+            (study.soil or study.land_cover) and not (study.simus or study.crops)
+        ),
         "With [soil_classes], the maps of [soil] and [land_cover] are not read.": (
             study.soil_classes and _makes_units(study) and (study.soil or study.land_cover)
         ),

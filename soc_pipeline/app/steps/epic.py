@@ -37,6 +37,7 @@ def _settings(study: Study, part: str) -> HypercubeSettings:
         soil_depth_cm(study),
         compare_regions=study.regions is None or study.regions.by == "region",
         baseline=None if study.simus else study.baseline,
+        accept_missing=tuple(name for name in study.operation.accept_missing if name in HYPERCUBE.names),
     )
 
 

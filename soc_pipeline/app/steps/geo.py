@@ -150,19 +150,8 @@ def simus(job: Job, settings: SimuTableSettings) -> None:
     job.write(SIMUS, rows)
 
 
-def unused_maps(job: Job, settings: None) -> None:
-    job.notes.add("warning", "Without [simus], the maps of [soil] and [land_cover] are not read.")
-
-
-# With [crops] and no [simus], the simulation's own step makes `simus` and `regions`.
+# With [crops] and no [simus], the step `units` makes `simus` and `regions`.
 STEPS: tuple[Step, ...] = (
-    Step(
-        "unused_maps",
-        "ingest",
-        unused_maps,
-        writes=(),
-        when=lambda study: bool(study.soil or study.land_cover) and not (study.simus or study.crops),
-    ),
     Step(
         "simu_sites",
         "ingest",

@@ -11,9 +11,10 @@ import pandas as pd
 
 from soc_pipeline.core.errors import InputError, InStudy, Problems, some
 from soc_pipeline.sources.epic.climates import is_history
-from soc_pipeline.sources.epic.columns import GRAIN, NITROGEN, RESIDUE_C, RETAINED, SOC, SOC0
+from soc_pipeline.sources.epic.columns import GRAIN, NITROGEN, RESIDUE_C, RETAINED, SOC, SOC0, STRAW
 from soc_pipeline.sources.epic.findings import Findings, Topic
 from soc_pipeline.sources.epic.settings import Epic
+from soc_pipeline.sources.readers.settings import as_toml
 
 # Soil maps and EPIC disagree, but over a whole study not by these factors.
 _SUSPECT_RATIO, _IMPOSSIBLE_RATIO = 1.6, 6
@@ -72,6 +73,20 @@ def labels(
                 f"{files[0]}: if {likely[0]} is the historical run, say so in epic.historical_climate."
             )
     problems.refuse()
+
+
+def lost_columns(layouts: Mapping[frozenset[str], str], accepted: Collection[str]) -> None:
+    """Refuse a table without a harvest that others have, since the models would guess it from other runs.
+
+    `layouts` has each set of columns that the tables have, with the first file that has it.
+    """
+    for name in (GRAIN, STRAW):
+        without = [file for names, file in layouts.items() if name not in names]
+        if 0 < len(without) < len(layouts) and name not in accepted:
+            raise InputError(
+                f"{without[0]}: has no column {name}, which other EPIC files have. Restore it or, to go on "
+                f"without it there, set accept_missing = {as_toml([*accepted, name])} in [operation]."
+            )
 
 
 def baselines(simus: pd.DataFrame, scenarios: pd.DataFrame) -> None:

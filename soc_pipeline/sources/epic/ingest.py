@@ -111,6 +111,7 @@ class _Ingestion:
         # Small integers sort in linear time. The last entry serves SimUs that are not found.
         self.numbers = np.append(numbers, -1).astype(np.min_scalar_type(-len(self.regions) - 1))
         self.seen: dict[str, set[str]] = defaultdict(set)  # labels in the files, by column
+        self.layouts: dict[frozenset[str], str] = {}  # each set of columns, with the first file that has it
         self.unknown_simus: set[int] = set()  # a few, for a message
         self.any_known = False
         self.results: dict[str, _RegionSummary] = {}
@@ -153,6 +154,7 @@ class _Ingestion:
         with ThreadPoolExecutor(self.writer.threads) as pool:
             for batch in filter(len, self._batches()):
                 batch = _with_scenario(batch)
+                self.layouts.setdefault(frozenset(batch.column_names), batch[FILE][0].as_py())
                 numbers = self._place(batch["simu_id"].to_numpy())
                 if to_come is not None:
                     to_come -= self._count(numbers)
@@ -299,6 +301,8 @@ class _Ingestion:
         )
         if has_systems(self.simus):
             checks.systems(simus, self.findings)
+        if not self.held:  # files that are split by variable each lack some by design
+            checks.lost_columns(self.layouts, self.settings.accept_missing)
         with self.problems.gather():
             checks.baselines(simus, described)
         with self.problems.gather():

@@ -113,3 +113,4 @@ class HypercubeSettings:
     soil_depth_cm: float = 30
     compare_regions: bool = True  # whether a `region` in the files is of the study's own zoning
     baseline: str | dict[str, str] | None = None  # needed only without `simus`
+    accept_missing: tuple[str, ...] = ()  # columns that only some of the files need have

@@ -224,7 +224,7 @@ class WeatherTable(WeatherFile):
             counts = np.bincount(12 * file + month % 12, known, 12 * file[-1] + 12).reshape(-1, 12)
             means = np.bincount(file, np.where(known, values[name], 0)) / np.maximum(counts.sum(axis=1), 1)
             is_implausible = counts.all(axis=1) & (means != 0) & ((means < low) | (means > high))
-            if is_implausible.any() or (known.any() and not counts.any(axis=1)[file].all()):
+            if is_implausible.any() or (known.any() and not counts.sum(axis=1)[file].all()):
                 raise InputError(f"{self.path}: it or a file like it has no plausible {name}.")
 
     def _time(self, rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
