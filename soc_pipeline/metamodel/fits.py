@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from scipy.linalg import blas
 
 from soc_pipeline.contracts.responses import statistic_name
 from soc_pipeline.core.notes import Notes
@@ -78,7 +77,7 @@ class Fit:
 
 def pinball_loss(residual: np.ndarray, quantile: float) -> float:
     """The mean of q x r for a residual r above 0, and of (q - 1) x r for one below."""
-    return float((quantile - 0.5) * residual.mean() + 0.5 * blas.dasum(residual) / len(residual))
+    return float((quantile - 0.5) * residual.mean() + 0.5 * np.abs(residual).mean())
 
 
 def regress(
