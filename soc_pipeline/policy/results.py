@@ -1,9 +1,10 @@
 """Solve one policy, and make its tables and notes."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -39,12 +40,19 @@ class PolicyResult:
     overclaim: str  # how the plan's gain disagrees with the simulator's own runs; empty if it does not
 
 
+class _Account(NamedTuple):
+    totals: Totals
+    summary: pd.Series  # the plan's row of `policy_summary`
+    breakdowns: dict[Table, pd.DataFrame]
+
+
 def solve_policy(
     read: Reader,
     simus: pd.DataFrame,
     scenarios: pd.DataFrame,
     user_costs: pd.DataFrame | None,
     settings: PolicySettings,
+    threads: int = 1,
 ) -> PolicyResult:
     """The best plan with its account and comparisons. Raises `StepError` if no plan meets the limits."""
     policy, notes = settings.policy, Notes()
@@ -61,21 +69,28 @@ def solve_policy(
             return None
 
     unpaid = budgets.unpaid_plan(question, plan.choice)
-    cheapest = optional("cheapest plan", comparisons.cheapest_within_margin)
-    totals, summary, found = _account(question, plan, unpaid, scenarios, settings.seed)
+    account: Callable[[], _Account] = partial(_account, question, plan, unpaid, scenarios, settings.seed)
+    with ThreadPoolExecutor(1) as pool:
+        if threads > 1:  # the account and the further plans need nothing of each other
+            account = pool.submit(account).result
+        cheapest = optional("cheapest plan", comparisons.cheapest_within_margin)
+        alternatives = {
+            tables.POLICY_COMPARISONS: comparisons.compare(question, plan.choice, cheapest),
+            tables.POLICY_TRADE_OFFS: optional("trade-off curve", comparisons.trade_off),
+            tables.POLICY_BUDGETS: optional(
+                "range of budgets", partial(budgets.along_budgets, unpaid=unpaid)
+            ),
+        }
+        totals, summary, breakdowns = account()
     assignments = _assignments(question, plan.choice, cheapest)
-    regions = found[tables.POLICY_REGIONS].assign(main_scenario=_main_scenarios(assignments))
+    regions = breakdowns[tables.POLICY_REGIONS].assign(main_scenario=_main_scenarios(assignments))
     every_table = {
-        **found,
+        **breakdowns,
+        **alternatives,
         tables.POLICY_SUMMARY: pd.DataFrame([summary]),
         tables.ASSIGNMENTS: assignments,
         tables.POLICY_REGIONS: regions,
         tables.POLICY_RESCORING: regions,
-        tables.POLICY_LIMITS: _limits(question, plan),
-        tables.ABATEMENT_CURVE: comparisons.abatement_curve(question),
-        tables.POLICY_COMPARISONS: comparisons.compare(question, plan.choice, cheapest),
-        tables.POLICY_TRADE_OFFS: optional("trade-off curve", comparisons.trade_off),
-        tables.POLICY_BUDGETS: optional("range of budgets", partial(budgets.along_budgets, unpaid=unpaid)),
     }
     notes.add("result", wording.headline(summary), topic=wording.HEADLINE)
     if summary.treated_units:
@@ -93,8 +108,8 @@ def solve_policy(
 
 def _account(
     question: Question, plan: Plan, unpaid: np.ndarray | None, scenarios: pd.DataFrame, seed: int
-) -> tuple[Totals, pd.Series, dict[Table, pd.DataFrame]]:
-    """The plan's totals, its row of `policy_summary`, and the tables that break them down."""
+) -> _Account:
+    """All the results that need no further plan to be solved."""
     chosen = question.menu.only(plan.choice)
     balance = Balance(chosen.changes(), question.offer.factors)
     sums = scores.outcomes(question, plan.choice) | scores.rescoring(question, plan.choice)
@@ -124,8 +139,10 @@ def _account(
         tables.POLICY_REGION_PATHS: by_region_and_year,
         tables.POLICY_SENSITIVITY: scores.sensitivity(question, balance, path),
         tables.POLICY_REGIONS: regions.assign(region=regions.index, country=countries),
+        tables.POLICY_LIMITS: _limits(question, plan),
+        tables.ABATEMENT_CURVE: comparisons.abatement_curve(question),
     }
-    return totals, summary, found
+    return _Account(totals, summary, found)
 
 
 def _verdicts(question: Question, plan: Plan, balance: Balance, totals: Totals) -> dict[str, object]:

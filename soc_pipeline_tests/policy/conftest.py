@@ -140,7 +140,9 @@ def solve():
     The trade-off curve and the range of budgets take most of the time, so they are solved only on request.
     """
 
-    def run(options, accounting=None, soil=None, climates=None, plain=PLAIN, curves=False, **policy):
+    def run(
+        options, accounting=None, soil=None, climates=None, plain=PLAIN, curves=False, threads=1, **policy
+    ):
         simus = options[options.is_baseline][["simu_id", "region", "area_ha"]].reset_index(drop=True)
         simus = simus.assign(
             cropland_ha=simus.area_ha, **{"country": simus.region.str[:2], "oc_pct": 1.5, **(soil or {})}
@@ -156,7 +158,7 @@ def solve():
             for module, name in () if curves else ((comparisons, "trade_off"), (budgets, "along_budgets")):
                 patch.setattr(module, name, lambda *_, **__: None)
             result = solve_policy(
-                lambda table, region, _: lake[region][table], simus, scenarios, None, settings
+                lambda table, region, _: lake[region][table], simus, scenarios, None, settings, threads
             )
         return as_attributes(result)
 

@@ -253,3 +253,10 @@ def test_comparisons_that_say_nothing_are_dropped(solve, options):
     far = result.summary.copy()
     far[["break_even_grain_t_co2e_t_dm", "break_even_straw_t_co2e_t_dm"]] = 90
     assert "vanish" not in wording.grounds(far)
+
+
+def test_a_second_thread_changes_no_table(solve, options):
+    rules = {"plain": {}, "budget_eur_yr": 20_000, "curves": True}
+    alone, helped = (vars(solve(options, threads=count, **rules)) for count in (1, 2))
+    for name, rows in alone.items():
+        assert rows == helped[name] if isinstance(rows, str) else rows.equals(helped[name]), name

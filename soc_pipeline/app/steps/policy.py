@@ -206,7 +206,7 @@ def policies(job: Job, settings: PolicySettings) -> None:
         raise StepError("No region has both a model and its baseline among the simulated scenarios.")
     settings = replace(settings, accounting=job_accounting(job, settings.accounting))
     scenarios, costs = job.read(SCENARIOS), job.read_optional(USER_COSTS)
-    result = solve_policy(read, job_units(job), scenarios, costs, settings)
+    result = solve_policy(read, job_units(job), scenarios, costs, settings, job.threads)
     for table, rows in result.tables.items():
         job.write(table, rows)
     job.notes.extend(result.notes)
