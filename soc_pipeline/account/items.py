@@ -20,11 +20,9 @@ from soc_pipeline.contracts.responses import (
     PRACTICE_EMISSIONS,
     Material,
 )
+from soc_pipeline.soil_models.carbon_inputs import SHOOT_C_SHARE
 
 CO2_PER_C = 44 / 12
-STRAW_C_PER_DM = 0.45  # the usual carbon content of plant matter
-# For material whose N is not reported. Typical values: a judgement.
-C_TO_N: dict[Material, float] = {"straw": 75, "manure": 15, "compost": 13}
 # Manure and biowaste are wet, and about half of their heat goes into drying them: a judgement.
 USEFUL_HEAT_SHARE: dict[Material, float] = {"straw": 1, "manure": 0.5, "compost": 0.5}
 
@@ -155,6 +153,13 @@ COVER_CROP = Factor(
 
 # Drivers
 
+# For material whose N is not reported. Straw's follows from its factors, and the others are judgements.
+C_TO_N: dict[Material, float] = {
+    "straw": 1000 * SHOOT_C_SHARE / STRAW_N.default.value,
+    "manure": 15,
+    "compost": 13,
+}
+
 
 def change_in(name: str) -> Driver:
     return lambda changes, rates: changes.flows.amounts.get(name, 0.0)
@@ -191,13 +196,13 @@ def brought_n_kg(material: Material, changes: Changes, rates: Rates) -> Amount:
 
 
 def straw_diverted_t_dm(changes: Changes, rates: Rates) -> Amount:
-    imported = _brought_t_c("straw", changes) / STRAW_C_PER_DM
+    imported = _brought_t_c("straw", changes) / SHOOT_C_SHARE
     return _taken(imported - changes.flows.amounts.get(flow.STRAW_REMOVED, 0.0), rates)
 
 
 def diverted_t_c(material: Material, changes: Changes, rates: Rates) -> Amount:
     if material == "straw":
-        return STRAW_C_PER_DM * straw_diverted_t_dm(changes, rates)
+        return SHOOT_C_SHARE * straw_diverted_t_dm(changes, rates)
     return _taken(_brought_t_c(material, changes), rates)
 
 

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from soc_pipeline.account.items import STRAW_C_PER_DM
 from soc_pipeline.account.terms import Changes
 from soc_pipeline.contracts import responses
 from soc_pipeline.contracts.responses import MATERIALS, Material
 from soc_pipeline.core.errors import InputError, some
+from soc_pipeline.soil_models.carbon_inputs import SHOOT_C_SHARE
 from soc_pipeline.trials.amounts import beyond_control
 from soc_pipeline.trials.design import as_label
 from soc_pipeline.trials.settings import Trial
@@ -59,7 +59,7 @@ def trial_changes(
     flows[responses.AMENDMENT_C] = beyond_control(imported) / years
     flows[responses.COMPOST_C] = carbon_t_c["compost"] / years
     flows[responses.IMPORTED_STRAW_C] = carbon_t_c["straw"] / years
-    carbon_t_c["straw"] = carbon_t_c["straw"] + years * STRAW_C_PER_DM * flows[responses.STRAW_RETAINED]
+    carbon_t_c["straw"] = carbon_t_c["straw"] + years * SHOOT_C_SHARE * flows[responses.STRAW_RETAINED]
 
     gain, whole = np.nan_to_num(effect), sum(carbon_t_c.values(), none)
     stored_share = np.divide(gain, whole, out=np.zeros(effect.shape), where=whole != 0).clip(0, 1)

@@ -77,7 +77,7 @@ def test_every_source_together_against_independent_draws(balance):
     yearly = (
         30 * (N2O * (direct + leached + 0.11 * factor(0.72) * 0.014 * factor(0.11)) + 0.0036 * factor(0.35))
         + (1 - spread) * 12 * factor(0.38) * N2O * (other + leached)
-        + 0.9 * burnt * 1.8 * factor(0.4)
+        + 0.88 * burnt * 1.8 * factor(0.4)
         + 0.2 * 0.9 * factor(0.5)
         + 0.1 * factor(0.5)
     )

@@ -46,7 +46,7 @@ def test_every_item_by_hand(balance):
         "practice": 20 * 0.05,
         "manufacture": 20 * -20 * 0.0036,
         "grain_leakage": 20 * 0.1 * 0.9,
-        "straw_leakage": 20 * 2 * 0.45 * 0.1 * 1.8,
+        "straw_leakage": 20 * 2 * 0.44 * 0.1 * 1.8,
         "amendment_leakage": 20 * (0.3 * 0.02 + 0.2 * 0.2) * 0.9,
         # Manure brings 30 kg N and compost 20, and so they replace 12 and 8 kg of the fertiliser.
         "other_fields": 20
@@ -70,7 +70,7 @@ def test_the_manuals_example(balance):
     """Its ten years are twenty here, with half the yearly flows."""
     flows = {flow.MINERAL_N: 10, flow.GRAIN: 0.025, flow.STRAW_REMOVED: -1, flow.STRAW_RETAINED: 1}
     found = balance(3, flows, {"straw": 2.8}, units={"wetness": [1.2]})
-    assert (found.net_t_co2e.item(), 2 * found.cost_eur_yr.item()) == pytest.approx((0.59, 113), abs=0.005)
+    assert (found.net_t_co2e.item(), 2 * found.cost_eur_yr.item()) == pytest.approx((0.63, 113), abs=0.005)
 
 
 def test_doubting_permanence_does_not_shrink_a_loss(balance):
@@ -132,7 +132,7 @@ def test_compost_that_would_have_rotted_gains_all_that_the_soil_keeps(balance):
 
 def test_straw_counts_the_same_whether_it_is_kept_or_brought_in(balance):
     kept = balance(3, {flow.STRAW_REMOVED: -2, flow.STRAW_RETAINED: 2}, {"straw": 3})
-    brought = balance(3, {flow.AMENDMENT_C: 0.9, flow.IMPORTED_STRAW_C: 0.9}, {"straw": 3})
+    brought = balance(3, {flow.AMENDMENT_C: 0.88, flow.IMPORTED_STRAW_C: 0.88}, {"straw": 3})
     assert brought.net_t_co2e.item() == pytest.approx(kept.net_t_co2e.item())
     assert kept.net_t_co2e.item() < 0.4 * 3 * 44 / 12
 

@@ -98,7 +98,7 @@ def test_a_little_imported_carbon_explains_no_more_than_itself(steady, tmp_path)
 def test_straw_counts_the_same_whether_left_or_brought_in(steady, tmp_path):
     left = study_of(tmp_path, steady, imported_c_t_c_ha=0, straw_t_dm_ha_yr="{ C = 4, T = 0 }")
     left = planned(left)[0].loc["blanket: T"]
-    brought = study_of(tmp_path, steady, imported_c_t_c_ha=4 * 0.45 * 5, material='"straw"')
+    brought = study_of(tmp_path, steady, imported_c_t_c_ha=4 * 0.44 * 5, material='"straw"')
     assert planned(brought)[0].loc["blanket: T", "net_t_co2e"] == approx(left.net_t_co2e)
 
 
