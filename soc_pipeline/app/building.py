@@ -1,7 +1,7 @@
 """Bind the steps to a study, and build or check it without Dagster."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from soc_pipeline.app.study import Study
 from soc_pipeline.contracts.hypercube import HYPERCUBE
 from soc_pipeline.contracts.simus import SIMUS
 from soc_pipeline.core.errors import Problems
+from soc_pipeline.core.settings import Paths
 from soc_pipeline.lake import paths
 from soc_pipeline.lake.build import Build, Progress, writing
 from soc_pipeline.lake.digests import FileDigests
@@ -85,7 +86,10 @@ def check(study: Study) -> tuple[list[str], pa.Table]:
         blocked = {each.step for each in ledger.unfinished() if each.state == "blocked"}
         if study.epic and (reader := ledger.workflow.writers[HYPERCUBE.name]) in blocked:
             read(study.model_copy(update={"simus": None}), [reader])  # EPIC's files need no SimUs for this
-        if blocked:
+        if blocked:  # such steps have not even looked for their files
+            for typed in _paths_in(study.model_dump(warnings=False)):
+                with problems.gather():
+                    study.files(typed)
             problems.add("Until these are mended, the inputs cannot be checked against each other.")
     if not problems.found and study.policies and "policy_summary" not in bind(study).writers:
         problems.add(
@@ -94,3 +98,12 @@ def check(study: Study) -> tuple[list[str], pa.Table]:
             "or add [epic] and [simus]."
         )
     return list(dict.fromkeys(problems.found)), ledger.notes()
+
+
+def _paths_in(settings: object) -> Iterator[Paths]:
+    """The value of every key `path`, at any depth."""
+    if isinstance(settings, dict) and isinstance(settings.get("path"), str | tuple):
+        yield settings["path"]
+    if isinstance(settings, dict | tuple):
+        for inner in settings.values() if isinstance(settings, dict) else settings:
+            yield from _paths_in(inner)

@@ -83,10 +83,8 @@ def withdraw_stale_regions(ledger: Ledger) -> None:
 
 def withdraw_dependents(ledger: Ledger, failed: Step, part: str) -> None:
     """Take away the regions' tables that were made from a part that has now failed."""
-    affected = {failed}
-    for step in ledger.workflow.stage("regional"):
-        if not affected.isdisjoint(ledger.workflow.feeders[step]):
-            affected.add(step)
+    for step in ledger.workflow.dependents[failed]:
+        if step.stage == "regional":
             for region in [part] if failed.stage == "regional" else ledger.regions():
                 _withdraw(ledger, step, region)
 

@@ -192,6 +192,9 @@ def test_check_finds_policies_that_cannot_be_built(tmp_path, call):
 def test_the_europe_template_says_what_to_download_and_its_demo_passes_the_check(tmp_path, call):
     code, out, _ = call("init", tmp_path / "mine", "--template", "europe")
     assert code == 0 and "eurostat" in out and load_study(tmp_path / "mine").simulation
+    study, refusal = load_study(tmp_path / "mine"), call("check", tmp_path / "mine")[2]
+    for section in (study.weather, study.regions, study.crops, study.soil_classes, study.warming):
+        assert refusal.count(f"no file matches '{section.path}'") == 1
     assert call("demo", tmp_path / "why?", "--template", "europe", "--simus-per-region", 3)[0] == 2
     assert call("demo", tmp_path / "why?", "--template", "europe", "--regions", 2)[0] == 0
     assert "No problems found" in call("check", tmp_path / "why?")[1]
