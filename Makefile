@@ -1,6 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 FLOORS := .venv/floors
+# Three processes keep two cores busy, since the tests of the UI and the report often wait.
+TESTS := -q -n 3 --dist loadfile --no-loadscope-reorder
+# The tests start many processes, and each would otherwise compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo ui test lint docs benchmark floors
 
@@ -11,7 +15,7 @@ ui: .venv/installed
 	$(BIN)/soc-pipeline ui
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest $(TESTS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -28,7 +32,7 @@ benchmark: .venv/installed-dev
 floors: .venv/installed-dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(FLOORS)
 	$(BIN)/uv pip install --quiet --python $(FLOORS) --resolution lowest-direct --editable '.[dask,test]'
-	$(FLOORS)/bin/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+	$(FLOORS)/bin/pytest $(TESTS)
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -36,6 +40,7 @@ floors: .venv/installed-dev
 	touch $@
 
 # This also installs GAMS's packages, which come under GAMS's own terms, to test the GDX export.
-.venv/installed-dev: .venv/installed
+.venv/installed-dev: pyproject.toml
+	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
-	touch $@
+	touch .venv/installed $@

@@ -23,8 +23,8 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):
-    """The UI's tests mostly wait for Dagster's daemon, so they start first and the others run beside them."""
-    items.sort(key=lambda item: item.path.name != "test_ui.py")
+    """The UI's tests are long and often wait for Dagster's daemon, so they start first."""
+    items.sort(key=lambda item: not item.path.name.startswith("test_ui"))
 
 
 @pytest.fixture(scope="session")
@@ -35,16 +35,23 @@ def reference():
     return Path(os.environ["SOC_REFERENCE_DATA"]).absolute()
 
 
+def made_once(tmp_path_factory, name, make):
+    """A folder that `make` fills once for all tests, also across xdist workers. Tests must not change it."""
+    shared = tmp_path_factory.getbasetemp()
+    shared = shared.parent if "PYTEST_XDIST_WORKER" in os.environ else shared
+    with FileLock(shared / f"{name}.lock"):
+        if not (shared / f"{name}.done").exists():
+            make(shared / name)
+            (shared / f"{name}.done").touch()
+    return shared / name
+
+
 def _built_once(tmp_path_factory, name, study_file):
-    """One lake for all tests, also across xdist workers. Tests must not change it."""
-    folder = tmp_path_factory.getbasetemp()
-    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
-    with FileLock(folder / f"{name}.lock"):
-        if not (folder / f"{name}.done").exists():
-            failures = build(load_study(study_file(folder)), folder / name, workers=1)
-            assert not failures, [str(failure) for failure in failures]
-            (folder / f"{name}.done").touch()
-    return open_lake(folder / name)
+    def make(lake):
+        failures = build(load_study(study_file(lake.parent)), lake, workers=1)
+        assert not failures, [str(failure) for failure in failures]
+
+    return open_lake(made_once(tmp_path_factory, name, make))
 
 
 @pytest.fixture(scope="session")
@@ -68,9 +75,9 @@ def native_lake(tmp_path_factory, reference):
     )
 
 
-@pytest.fixture
-def page():
-    """A page in headless Chromium."""
+@pytest.fixture(scope="module")
+def browser():
+    """Headless Chromium. It ends with the module, since Playwright holds the thread's event loop."""
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     if not chromium:
         pytest.skip("Chromium is not on PATH")
@@ -82,5 +89,11 @@ def page():
     ]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=flags)
-        yield browser.new_page(viewport={"width": 1500, "height": 950})
+        yield browser
         browser.close()
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_page(viewport={"width": 1500, "height": 950}) as page:
+        yield page

@@ -5,6 +5,7 @@ import pytest
 
 from soc_pipeline.app.cli import main
 from soc_pipeline.app.demo.generate import write_demo
+from soc_pipeline_tests.conftest import made_once
 from soc_pipeline_tests.operations.project import POLICIES, Project
 from soc_pipeline_tests.operations.toy import Toy
 
@@ -12,14 +13,17 @@ from soc_pipeline_tests.operations.toy import Toy
 @pytest.fixture(scope="session")
 def original(tmp_path_factory):
     """Three small regions and two policies, built once and never changed."""
-    project = Project(tmp_path_factory.mktemp("original"))
+    return Project(made_once(tmp_path_factory, "original", _build_original))
+
+
+def _build_original(folder):
+    project = Project(folder)
     write_demo(project.study.parent, regions=3, simus_per_region=5, seed=5)
     project.study.write_text(project.study.read_text().split("[[policies]]")[0] + POLICIES)
-    assert project.build() == []
+    assert project.build(until="ingest") == []
     region_of = project.sql("select simu_id, region from simus").set_index("simu_id")["region"]
     project.edit_hypercube(lambda rows: rows.assign(region=pd.Series(rows["simu"]).map(region_of)))
     assert project.build() == []
-    return project
 
 
 @pytest.fixture

@@ -21,9 +21,7 @@ def parts_built(project):
     with open_build(
         load_study(project.study), project.lake, 1, progress=lambda r, *_: done.append(r)
     ) as writer:
-        writer.ingest()
-        for step in writer.ledger.steps:
-            list(writer.run(step))
+        list(writer.run(*writer.ledger.steps))
     return {(record.step, record.part) for record in done}
 
 
