@@ -67,18 +67,18 @@ class PathSampler:
         """(years, signs x paths): path i is that of `units[i]`. The paths take the draws in turn."""
         paths, n_years = self.paths, len(self.paths.years)
         by_round = units.reshape(-1, self.chance.draws)
-        scores = np.zeros((n_years, *by_round.shape))  # all errors together, in standard deviations
+        errors = np.zeros((n_years, *by_round.shape))  # all errors together, in standard deviations
         for error, shared in zip(paths.errors, self._shared_series, strict=True):
             normals = np.sqrt(error.shared) * shared[:, None]
             if error.shared < 1:
                 own = self.chance.normals((error.factor.shape[1], len(units)), error.name, *purpose)
                 normals = normals + np.dot(np.sqrt(1 - error.shared) * error.factor, own).reshape(
-                    scores.shape
+                    errors.shape
                 )
             part = (error.sd / np.maximum(self._sd, np.finfo(float).tiny)).take(by_round, 1)
             part *= normals
-            scores += part
-        scores, sd = scores.reshape(n_years, -1), self._sd.take(units, 1)
+            errors += part
+        scores, sd = errors.reshape(n_years, -1), self._sd.take(units, 1)
         centre = paths.mean.take(units, 1) + self._weather(paths.weather_impulse, paths.weather_cell[units])
         stocks = np.empty((n_years, len(signs), len(units)))
         for position, sign in enumerate(signs):

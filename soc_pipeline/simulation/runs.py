@@ -236,14 +236,15 @@ def _hypercube(
     stocks: np.ndarray,
     flows: Mapping[str, np.ndarray],
 ) -> pa.Table:
-    unit, scenario, year = np.indices(stocks.shape).reshape(3, -1)
+    unit, rank, year = np.indices(stocks.shape).reshape(3, -1)
+    scenario = np.argsort(scenarios.names)[rank]  # in the table's order, which spares sorting its rows
     return pa.table(
         {
             "simu_id": land.simu_ids[unit],
             "scenario": pa.array(scenarios.names).take(scenario),
             "year": years[0] + year,
             "region": pa.repeat(region, stocks.size),
-            "soc_t_c_ha": stocks.ravel(),
+            "soc_t_c_ha": stocks[unit, scenario, year],
             "soc0_epic_t_c_ha": land.soil["soc_t_c_ha"][unit],
             **{name: values[scenario] for name, values in flows.items()},
         }

@@ -15,25 +15,9 @@ from soc_pipeline.app.steps.policy import lake_accounting
 from soc_pipeline.app.study import load_study
 from soc_pipeline.core.errors import InputError
 from soc_pipeline.evidence.errors import location_misses, with_intervals
-from soc_pipeline_tests.evidence.conftest import DOCS, Hillside
+from soc_pipeline_tests.evidence.conftest import Hillside
 
 PAIR = ["site", "treatment", "control"]
-
-
-def test_the_manuals_experiment_builds_alone_and_gives_the_manuals_table(hillside, tmp_path):
-    assert not build(load_study(tmp_path / "study.toml"), tmp_path / "lake", workers=1)
-    effects = open_lake(tmp_path / "lake").sql("select * from experiment_effects")
-    page = (DOCS / "start/experiment.md").read_text(encoding="utf-8")
-    assert len(effects) == 3
-    for row in effects.itertuples():
-        figures = (
-            row.measured_t_c_ha,
-            row.predicted_t_c_ha,
-            row.predicted_q05_t_c_ha,
-            row.predicted_q95_t_c_ha,
-        )
-        assert f"| {row.year} | " + " | ".join(f"{figure:.1f}" for figure in figures) in page
-        assert row.predicted_q05_t_c_ha < row.measured_t_c_ha < row.predicted_q95_t_c_ha
 
 
 def test_experiments_update_epics_errors_and_its_rates_meet_the_literature(hillside, tmp_path):

@@ -7,6 +7,7 @@ import pytest
 
 from soc_pipeline import open_lake
 from soc_pipeline.app.building import build
+from soc_pipeline.app.exporting import export_lake
 from soc_pipeline.outputs.export.settings import Export
 from soc_pipeline_tests.outlook.conftest import uneven  # noqa: F401 (a fixture)
 
@@ -20,6 +21,14 @@ def with_export(study, **settings):
 def read_layer(folder, name):
     with closing(sqlite3.connect(folder / "soc.gpkg")) as connection:
         return pd.read_sql(f"select * from {name}", connection).drop(columns="fid")
+
+
+@pytest.fixture(scope="session")
+def folder(uneven, tmp_path_factory):  # noqa: F811
+    """The uneven study's export with the default settings and formats. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("an export [1]")
+    export_lake(*uneven, folder, ["gams", "iamc", "gpkg"])
+    return folder
 
 
 @pytest.fixture

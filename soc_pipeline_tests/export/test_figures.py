@@ -99,14 +99,13 @@ def test_later_adoption_follows_the_model_whatever_the_block_size(uneven, tmp_pa
     )
 
 
-def test_coefficients_and_sites_give_the_gain_of_a_simu_without_runs(uneven, tmp_path):
-    export_lake(*uneven, tmp_path, ["gpkg"])
+def test_coefficients_and_sites_give_the_gain_of_a_simu_without_runs(uneven, folder):
     simu, region = (
         uneven[1].sql("select simu_id, region from model_simus where n_runs = 0 order by 1").iloc[-1]
     )
-    site = read_layer(tmp_path, "sites").set_index(["simu_id", "covariate"]).value[simu]
-    terms = read_layer(tmp_path, "coefficients").set_index(["region", "model", "response", "statistic"])
-    rows = read_layer(tmp_path, "responses").set_index(KEYS).sort_index()
+    site = read_layer(folder, "sites").set_index(["simu_id", "covariate"]).value[simu]
+    terms = read_layer(folder, "coefficients").set_index(["region", "model", "response", "statistic"])
+    rows = read_layer(folder, "responses").set_index(KEYS).sort_index()
 
     def factor(name, practice, retained):
         values = {"f": 1 - np.exp(-rows.n_kg_ha_yr[simu, practice, 2021, 2040] / 100), "R": retained}
@@ -124,12 +123,11 @@ def test_coefficients_and_sites_give_the_gain_of_a_simu_without_runs(uneven, tmp
     assert gain == pytest.approx(rows.soc_gain_t_c_ha[simu, "N250_R90", 2021, 2040])
 
 
-def test_a_unit_of_one_simu_keeps_its_figures(uneven, mapped, tmp_path):
+def test_a_unit_of_one_simu_keeps_its_figures(uneven, folder, mapped, tmp_path):
     simus = uneven[1].sql("select simu_id, simu_id as unit from simus")
-    export_lake(*uneven, tmp_path / "plain", ["gpkg"])
     export_lake(*mapped(simus), tmp_path / "mapped", ["gpkg"])
     plain, summed = (
-        read_layer(tmp_path / name, "responses").astype({"unit": int}) for name in ("plain", "mapped")
+        read_layer(each, "responses").astype({"unit": int}) for each in (folder, tmp_path / "mapped")
     )
     assert plain.straw_t_dm_ha_yr.isna().any()
     assert_allclose(*(rows.set_index(KEYS).sort_index() for rows in (plain, summed)), atol=1e-9)

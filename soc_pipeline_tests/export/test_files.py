@@ -1,4 +1,5 @@
 import csv
+import pickle
 import re
 
 import numpy as np
@@ -9,24 +10,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from soc_pipeline import open_lake
+from soc_pipeline import load_model, open_lake
 from soc_pipeline.app.building import build
 from soc_pipeline.app.demo.generate import write_demo
 from soc_pipeline.app.exporting import export_lake
 from soc_pipeline.app.study import load_study
 from soc_pipeline.contracts.responses import TODAYS_CLIMATE
 from soc_pipeline.core.errors import InputError
-from soc_pipeline.outputs.export import write
+from soc_pipeline.outputs.export import gather, write
 from soc_pipeline.outputs.export.gams import gams_labels
 from soc_pipeline_tests.export.conftest import KEYS, read_layer, with_export
 from soc_pipeline_tests.outlook.conftest import ODD_NAMES
-
-
-@pytest.fixture(scope="module")
-def folder(uneven, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("an export [1]")
-    export_lake(*uneven, folder, ["gams", "iamc", "gpkg"])
-    return folder
 
 
 def gams_table(path):
@@ -165,6 +159,30 @@ def test_only_an_earlier_export_is_replaced(uneven, tmp_path):
         b"edited",
         b"mine",
     )
+
+
+def test_a_regions_own_error_ends_the_export_in_any_format(uneven, tmp_path, monkeypatch):
+    def fail_on_last_region(lake, region):
+        if region == regions[-1]:
+            raise InputError("the last region is damaged")
+        return load_model(lake, region)
+
+    study, lake = uneven
+    regions = sorted(lake.sql("from simus").region)
+    monkeypatch.setattr(gather, "load_model", fail_on_last_region)
+    for name in ("gams", "iamc", "gpkg"):
+        with pytest.raises(InputError, match="the last region is damaged"):
+            export_lake(with_export(study, steps=1), lake, tmp_path / name, [name])
+        assert not contents(tmp_path / name)
+
+
+def test_a_regions_task_can_be_sent_to_another_process(folder, uneven, tmp_path, monkeypatch):
+    export_region = gather._export_region
+    monkeypatch.setattr(
+        gather, "_export_region", lambda *task: export_region(*pickle.loads(pickle.dumps(task)))
+    )
+    export_lake(*uneven, tmp_path, ["iamc"])
+    assert (tmp_path / "soc_iamc.csv").read_bytes() == (folder / "soc_iamc.csv").read_bytes()
 
 
 def test_a_failure_leaves_the_earlier_export(uneven, tmp_path, monkeypatch):

@@ -1,3 +1,5 @@
+from functools import cache
+
 import pandas as pd
 import pytest
 
@@ -33,7 +35,11 @@ def write_uneven_study(folder):
 
 @pytest.fixture(scope="session")
 def uneven(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("uneven")
+    return _built_uneven(tmp_path_factory.getbasetemp() / "uneven")
+
+
+@cache  # pytest would build it again for each folder of tests that imports the fixture
+def _built_uneven(folder):
     study = load_study(write_uneven_study(folder / "study"))
     assert not build(study, folder / "lake", workers=1, until="summary")
     return study, open_lake(folder / "lake")

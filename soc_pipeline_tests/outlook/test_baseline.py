@@ -18,8 +18,8 @@ from soc_pipeline_tests.metamodel.land import make_land
 LEVELS = [0.05, 0.25, 0.5, 0.75, 0.95]
 
 
-def test_means_are_the_projections_weighted_by_cropland(demo_lake):
-    rows = demo_lake.sql("""
+def test_means_are_the_projections_weighted_by_cropland(uneven):
+    rows = uneven[1].sql("""
         with own as (select country, sum(mean * cropland_ha) as t_c, sum(cropland_ha) as ha
                      from projections join simus using (simu_id)
                      where scenario = baseline and response = 'soc' and year = 2010 group by country)

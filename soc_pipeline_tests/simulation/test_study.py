@@ -143,7 +143,7 @@ def test_results_own_up_to_what_is_assumed(lake):
     assert "EPIC" not in (lake.root / "report/index.html").read_text(encoding="utf-8")
 
 
-def built_without_soil_classes(tmp_path, sections, simulation=""):
+def built_without_soil_classes(tmp_path, sections, simulation="", until="ingest"):
     """A study of two regions that has these sections in place of `[soil_classes]`, and no policies."""
     study = write_demo(tmp_path, regions=2)
     text = study.read_text()
@@ -152,7 +152,7 @@ def built_without_soil_classes(tmp_path, sections, simulation=""):
         + f'{sections}\n[weather]\npath = "data/weather.csv"\ncolumns = {{ region = "nuts2" }}\n'
         + f'[simulation]\nleave_out = ["ley", "manure", "compost", "reduced_tillage"]\n{simulation}'
     )
-    assert not build(load_study(study), tmp_path / "lake", workers=1)
+    assert not build(load_study(study), tmp_path / "lake", workers=1, until=until)
     return open_lake(tmp_path / "lake")
 
 
@@ -182,7 +182,7 @@ OWN_SIMUS = """simu_id,lon,lat,area_ha,soc0_t_c_ha,clay_pct
 
 def test_a_studys_own_simus_keep_their_land(tmp_path):
     (tmp_path / "simus.csv").write_text(OWN_SIMUS)
-    lake = built_without_soil_classes(tmp_path, '[simus]\npath = "simus.csv"', 'model = "rothc"')
+    lake = built_without_soil_classes(tmp_path, '[simus]\npath = "simus.csv"', 'model = "rothc"', "report")
     assert lake.sql("from simus").cropland_ha.tolist() == [100, 300, 200]
     assert set(lake.sql("from hypercube").simu_id) == {7, 8, 9}
     assert set(lake.sql("from scenarios").simulator) == {"RothC"}
