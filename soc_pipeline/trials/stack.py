@@ -34,20 +34,20 @@ SHAPE_SDS = (1.0, 3.0, 8.0)
 EXACT_SDS = (15.0, 100.0)  # so that a line with little noise is not shrunk, and the rest taken for a curve
 BEND_SDS = (4.0, 2.0)  # of the first two sine waves in the dose
 # Priors of the part that the arms share: the SD of its slopes, that of its curves and products, the prior
-# weight, and the arm (0 or 1) whose outcome it is. In the last, it is the treated arm that is nearly flat.
+# weight, and the arm (0 or 1) whose outcome it is.
 SHARED = np.array(
     [
         (0.2, 0, 0.15, 0),
         (1, 0, 0.45, 0),
         (4, 0, 0.3, 0),
+        (EXACT_SDS[1], 0, 0.01, 0),
+        (0.2, 0, 0.2, 1),  # here it is the treated arm that is nearly flat
         (1, 0.7, 0.05, 0),
         (4, 3, 0.05, 0),
-        (EXACT_SDS[1], 0, 0.01, 0),
-        (0.2, 0, 0.2, 1),
     ]
 )
 ANCHOR = SHARED[:, 3].astype(int)  # the arm that each of them describes
-STRAIGHT_AND_CURVED = (np.flatnonzero(SHARED[:, 1] == 0), np.flatnonzero(SHARED[:, 1]))  # alike in features
+STRAIGHT, CURVED = slice(0, 5), slice(5, 7)  # those without curves and products, and those with
 # Prior weight of each family of effects. Most is on straight lines, so that little is lost where they hold.
 FAMILIES = {
     "constant": 0.02,
@@ -71,7 +71,7 @@ SLOPE_PENALTY = 0.1
 WAVES, WAVE_WIDTH = np.arange(1, 7), 1.2
 SQUARE_CAP = 9  # a square levels off 3 SDs from the mean
 MOST_PAIRED = 7  # columns of covariates; beyond it only the first covariate interacts with the others
-BATCH_TERMS = 5  # members are solved together in batches of up to this many terms, twice as many, and so on
+MOST_PADDING = 600  # matrix entries: working on more takes longer than solving one more batch of members
 NEGLIGIBLE = 7.0  # a member this far below the best log weight is left out
 
 Term = tuple[str, int, int]  # the kind of a feature, and the covariates that it is made of
@@ -203,12 +203,17 @@ def _members(terms: tuple[Term, ...], bends: int) -> tuple[np.ndarray, list[_Mem
     sds, same = np.unique([sds + level * AVERAGE_SD for sds, _ in listed], axis=0, return_inverse=True)
     prior = np.bincount(same, [weight for _, weight in listed])
     sds = np.hstack([sds, np.tile([*BEND_SDS[:bends], 0, np.inf], (len(sds), 1))])
-    batch = np.ceil(np.log2(np.count_nonzero(sds, axis=1) / BATCH_TERMS)).clip(min=0)
+    sizes = np.count_nonzero(sds, axis=1)
+    padded = sizes.copy()  # members of one size join the next larger batch, if that adds little work
+    for size in np.unique(sizes)[-2::-1]:
+        larger = padded[sizes > size].min()
+        if (sizes == size).sum() * (larger**2 - size**2) <= MOST_PADDING:
+            padded[sizes == size] = larger
     control_sds = level * LEVEL_SD + SHARED[:, :2] @ [
         spread_over(slope),
         spread_over(curve | product | square),
     ]
-    return control_sds, [_batch(sds[batch == each], prior[batch == each]) for each in np.unique(batch)]
+    return control_sds, [_batch(sds[padded == size], prior[padded == size]) for size in np.unique(padded)]
 
 
 def _batch(sds: np.ndarray, prior: np.ndarray) -> _MemberBatch:
@@ -238,11 +243,11 @@ def _average(
     own, cross, whole = features.T @ features, features.T @ effects, effects.mT @ effects
     gram, explained = whole[ANCHOR], np.zeros((len(SHARED), *cross.shape[1:]))
     control_score = np.log(SHARED[:, 2:3])
-    for priors in STRAIGHT_AND_CURVED:
-        used = np.flatnonzero(control_sds[priors[0]])
-        sd, of_used = control_sds[priors][:, used, None], cross[:, used][ANCHOR[priors]]
-        systems_of_control = sd * own[used][:, used] * sd.mT + np.eye(len(used))
-        explained[priors[:, None], used] = coef = sd * np.linalg.solve(systems_of_control, sd * of_used)
+    for priors in (STRAIGHT, CURVED):
+        used = np.flatnonzero(control_sds[priors.start])
+        sd, of_used = control_sds[priors, used, None], cross[:, used][ANCHOR[priors]]
+        systems_of_control = sd * own[np.ix_(used, used)] * sd.mT + np.eye(len(used))
+        explained[priors, used] = coef = sd * np.linalg.solve(systems_of_control, sd * of_used)
         gram[priors] -= of_used.mT @ coef
         control_score[priors, 0] -= np.linalg.slogdet(systems_of_control)[1] / 2
     gram[:, -1, -1] += 1e-9 * len(y)  # an outcome without noise would leave no residual
