@@ -208,7 +208,8 @@ def test_askov(reference, tmp_path):
     assert best.supported and blanket.supported and best.headline == blanket.headline
     assert [blanket.gain_low, blanket.gain_high] == approx([4.71, 13.82], abs=0.01)
     # Deducting all the straw's carbon, as if it would have lasted for ever elsewhere, gave -605 t CO2e/ha.
-    n2o = 174_000 / 75 * (0.01 + 0.24 * 0.011) * CO2E_PER_KG_N2O_N
+    straw_n_kg = 174 / 0.44 * 6  # the account takes straw to hold 44 % carbon, and 6 kg N in a tonne
+    n2o = straw_n_kg * (0.01 + 0.24 * 0.011) * CO2E_PER_KG_N2O_N
     expected = (1 - 0.6) * (44 / 12 * blanket.predicted_gain - n2o) - 0.1 * 174 * 1.8
     assert blanket.net_t_co2e_ha == approx(expected) and expected > -30
     assert blanket.net_q05_t_co2e_ha < expected < 0 < blanket.net_q95_t_co2e_ha
