@@ -1,4 +1,5 @@
 import itertools
+from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -122,6 +123,15 @@ def option_tables(by_climate):
     }
 
 
+@contextmanager
+def without_curves():
+    """Leave out the trade-off curve and the range of budgets, which take most of a small policy's time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(comparisons, "trade_off", lambda *_: None)
+        patch.setattr(budgets, "along_budgets", lambda *_, **__: None)
+        yield
+
+
 def as_attributes(result):
     tables = {table.name: rows.reset_index(drop=True) for table, rows in result.tables.items()}
     return SimpleNamespace(
@@ -135,10 +145,7 @@ def as_attributes(result):
 
 @pytest.fixture
 def solve():
-    """Solve a policy on rows like `options`, and under further `climates`, which map names to such rows.
-
-    The trade-off curve and the range of budgets take most of the time, so they are solved only on request.
-    """
+    """Solve a policy on rows like `options`, and under further `climates`, which map names to such rows."""
 
     def run(
         options, accounting=None, soil=None, climates=None, plain=PLAIN, curves=False, threads=1, **policy
@@ -154,9 +161,7 @@ def solve():
         }
         accounting, scenarios = Accounting(**plain | (accounting or {})), pd.DataFrame({"last_year": [2020]})
         settings = PolicySettings(Policy(name="p", **policy), NO_PRICES, {}, accounting, 0)
-        with pytest.MonkeyPatch.context() as patch:
-            for module, name in () if curves else ((comparisons, "trade_off"), (budgets, "along_budgets")):
-                patch.setattr(module, name, lambda *_, **__: None)
+        with nullcontext() if curves else without_curves():
             result = solve_policy(
                 lambda table, region, _: lake[region][table], simus, scenarios, None, settings, threads
             )

@@ -7,7 +7,7 @@ from soc_pipeline.app.steps.policy import lake_units
 from soc_pipeline.core.errors import StepError
 from soc_pipeline.policy.results import solve_policy
 from soc_pipeline.policy.settings import Policy, PolicySettings
-from soc_pipeline_tests.policy.conftest import PLAIN, as_attributes
+from soc_pipeline_tests.policy.conftest import PLAIN, as_attributes, without_curves
 
 ONE_CLIMATE = {"direct_n2o_share": 0.01, "volatilised_n2o_share": 0.01, "leached_share": 0.24}
 WET = {
@@ -19,6 +19,7 @@ WET = {
 DRY = {"direct_n2o_share": 0.005, "volatilised_n2o_share": 0.005, "leached_share": 0}
 
 
+@without_curves()
 def solved(lake, accounting=None, **policy):
     units, scenarios = lake_units(lake), lake.sql("select * from scenarios")
 

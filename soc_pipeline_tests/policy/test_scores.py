@@ -24,6 +24,16 @@ def test_items_add_up_to_net_and_regions_to_the_total(solve, options):
     assert "takes these as zero: Replacing diverted straw" in result.notes
 
 
+def test_discounts_scale_net_co2e_and_never_the_gain(solve, options):
+    whole, discounted = (
+        solve(options, objective="soc", accounting=shares).summary
+        for shares in ({}, {"additionality": 0.8, "permanence": 0.5})
+    )
+    assert discounted.soc_gain_t_c == whole.soc_gain_t_c
+    assert discounted.net_t_co2e == pytest.approx(0.8 * (whole.net_t_co2e - 22 / 12 * whole.soc_gain_t_c))
+    assert discounted.discount_t_co2e == pytest.approx(whole.net_t_co2e - discounted.net_t_co2e)
+
+
 def test_net_co2e_vanishes_at_the_break_even_leakage(solve, options):
     summary = solve(options, objective="soc").summary
     for product in ("grain", "straw"):

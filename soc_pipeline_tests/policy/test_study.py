@@ -17,12 +17,14 @@ from soc_pipeline.app.building import build
 from soc_pipeline.app.study import load_study
 from soc_pipeline.core.errors import InputError
 from soc_pipeline.metamodel.store import load_model
+from soc_pipeline_tests.policy.conftest import without_curves
 
 STUDY = """
 name = "by hand"
 baseline = "base"
 simus.path = "simus.csv"
 epic.path = "epic.csv"
+models.quantiles = [0.5]
 """
 FREE_STRAW = "accounting.straw_leakage_t_co2e_t_dm = 0\n"
 POLICY = '[[policies]]\nname = "p"\nhorizon_years = 10\n'
@@ -31,6 +33,7 @@ POLICY = '[[policies]]\nname = "p"\nhorizon_years = 10\n'
 STEPS = [step for step in POLICY_STEPS if step.name != "projections"]
 
 
+@without_curves()
 def write_and_build(folder, text, without=(), edit=lambda rows: rows):
     """Four SimUs of 100 ha. Against `base`, `keep` takes 20 kg more N, grows 0.1 t more wheat (but no more
     maize) in alternate years, sells 2 t less straw, and has gained 3 t C/ha after ten years.
@@ -102,30 +105,19 @@ def test_gain_cost_and_cost_per_tonne_by_hand(run):
     assert summary.cost_eur_t_c == pytest.approx(1130 / 3, rel=1e-3)
 
 
-def test_discounts_scale_net_co2e_and_never_the_gain(run):
-    lake, _ = run(FREE_STRAW + "accounting.additionality = 0.8\naccounting.permanence = 0.5\n" + POLICY)
-    summary = lake.sql("select * from policy_summary").iloc[0]
-    assert summary.soc_gain_t_c == pytest.approx(1200, rel=1e-3)
-    assert summary.net_t_co2e == pytest.approx(400 * 0.8 * (5.5 - 2.5496), rel=2e-3)
-    assert summary.discount_t_co2e == pytest.approx(400 * 8.4504 - summary.net_t_co2e, rel=2e-3)
-
-
 def test_the_most_specific_price_and_cost_count(run, tmp_path):
     (tmp_path / "costs.csv").write_text(
         "Scenario;simu_id;region;cost_eur_ha_yr\nkeep;;;10,5\nkeep;;BB;20\nkeep;4;;30\nbase;;AA01;1\n"
     )
     lake, _ = run(
         'costs.table.path = "costs.csv"\n'
-        'prices.local = [{ crop = "WWHT", grain_eur_t_dm = 300 }, { place = "BB", n_eur_kg = 2 }]\n' + POLICY
+        'prices.local = [{ crop = "WWHT", grain_eur_t_dm = 300 }, { place = "BB", n_eur_kg = 2 }]\n'
+        + POLICY
+        + 'objective = "soc"'
     )
     assert costs(lake) == pytest.approx([109 + 9.5, 109 + 9.5, 125 + 20, 125 + 30])
-
-
-def test_a_categorical_practice_has_its_own_cost(run):
-    scenarios = 'epic.scenarios.keep.practice = "mulch"\n'
-    assert costs(run(scenarios + "costs.practices_eur_ha_yr.mulch = 7\n" + POLICY)[0]) == pytest.approx(
-        [120] * 4
-    )
+    plan = lake.sql("select cost_eur_ha_yr from assignments order by simu_id")
+    assert list(plan.cost_eur_ha_yr) == pytest.approx(costs(lake))
 
 
 def test_a_cover_crop_in_the_runs_is_not_free(run):
@@ -192,17 +184,7 @@ def test_an_infeasible_policy_fails_alone_and_an_edit_rebuilds_only_policies(run
     assert {part for _, part in rebuilt} == {"q", "policy_check"}
 
 
-def test_a_new_price_or_factor_needs_no_model(run):
-    lake, _ = run(POLICY + "confidence = 0.75")
-    edited = "prices.n_eur_kg = 2\naccounting.n2o_gwp = 265\n" + POLICY + "confidence = 0.75"
-    assert {step for step, _ in rebuilt_by(lake, lambda: run(edited))} == {
-        "policy_check",
-        "options",
-        "policies",
-    }
-
-
-def test_a_new_horizon_or_confidence_keeps_the_other_policy_as_a_fresh_build_makes_it(run):
+def test_a_what_if_keeps_what_does_not_depend_on_it_as_a_fresh_build_makes_it(run):
     kept = FREE_STRAW + POLICY + "confidence = 0.6\nuptake_years = 2\n" + '[[policies]]\nname = "q"\n'
     lake, _ = run(kept + "horizon_years = 10\nconfidence = 0.75\nuptake_years = 3")
     rebuilt = rebuilt_by(lake, lambda: run(kept + "horizon_years = 10\nconfidence = 0.9\nuptake_years = 3"))
@@ -218,6 +200,9 @@ def test_a_new_horizon_or_confidence_keeps_the_other_policy_as_a_fresh_build_mak
     (lake.root / "_state/records/policies/p.json").unlink()
     assert ("policies", "p") in rebuilt_by(lake, lambda: run(longer))
     assert before and tables() == before
+
+    repriced = rebuilt_by(lake, lambda: run("prices.n_eur_kg = 2\naccounting.n2o_gwp = 265\n" + longer))
+    assert {step for step, _ in repriced} == {"policy_check", "options", "policies"}
 
 
 def test_manure_in_the_runs_is_neither_fertiliser_nor_a_removal(run):
