@@ -59,7 +59,7 @@ def budgets(results: Results, summary: pd.Series, slider: str) -> Iterator[Block
         return
     plans[slider] = plans.index.astype(str)
     stops = [
-        f"{amount(plan.budget_eur_yr, 'EUR a year')}{' (this policy)' * plan.is_policy}"
+        f"{amount(plan.budget_eur_yr, 'EUR a year')}{' (this policy)' if plan.is_policy else ''}"
         for plan in plans.itertuples()
     ]
     yield Heading("Try another budget")

@@ -134,7 +134,8 @@ def _path(results: Results, summary: pd.Series) -> str:
     ]
     text = f"The net benefit adds up to {'; '.join(totals)}."
     if len(net := results.where(POLICY_CLIMATES, policy=summary.policy).net_t_co2e) > 1:
-        text += f" Depending on the climate, it ends at {amount(net.min())} to {amount(net.max(), 't')}."
+        low, high = amount(net.min()), amount(net.max(), "t")
+        text += f" The climate moves that last estimate between {low} and {high}."
     return text
 
 

@@ -205,7 +205,9 @@ def by_period(periods: pd.DataFrame, picker: str) -> Iterator[Listing]:
 
 def _with_spans(periods: pd.DataFrame) -> pd.DataFrame:
     spans = zip(periods.first_year, periods.last_year, periods.extrapolated, strict=True)
-    return periods.assign(period=[span(first, last) + "*" * beyond for first, last, beyond in spans])
+    return periods.assign(
+        period=[span(first, last) + ("*" if beyond else "") for first, last, beyond in spans]
+    )
 
 
 def _fields(periods: pd.DataFrame) -> tuple[Field, ...]:

@@ -83,8 +83,9 @@ def label(column: str, title: str) -> Field:
 
 class Cell(NamedTuple):
     text: str
-    value: str = ""  # the number to sort by
-    below: str = ""  # in small print
+    value: str  # the number to sort by
+    below: str  # in small print
+    is_text: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +102,7 @@ class Listing:
 
     @cached_property
     def shown_fields(self) -> list[Field]:
-        return [field for field in self.fields if self.frame[field.column].dropna().ne("").any()]
+        return [field for field in self.fields if _has_values(self.frame[field.column])]
 
     def rows(self) -> list[tuple[Cell, ...]]:
         return list(zip(*(_cells(field, self.frame) for field in self.shown_fields), strict=True))
@@ -113,13 +114,19 @@ class Listing:
         return found
 
 
+def _has_values(column: pd.Series) -> bool:
+    return any(pd.notna(value) and value != "" for value in column.tolist())
+
+
 def _cells(field: Field, frame: pd.DataFrame) -> Iterator[Cell]:
     values = frame[field.column]
-    for value, is_missing, below in zip(values.tolist(), values.isna(), _below(field, frame), strict=True):
+    for value, is_missing, below in zip(
+        values.tolist(), values.isna().tolist(), _below(field, frame), strict=True
+    ):
         if is_missing:
-            yield Cell(wording.MISSING)
+            yield Cell(wording.MISSING, "", "", field.is_text)
         else:
-            yield Cell(field.show(value), "" if field.is_text else f"{value:.9g}", below)
+            yield Cell(field.show(value), "" if field.is_text else f"{value:.9g}", below, field.is_text)
 
 
 def _below(field: Field, frame: pd.DataFrame) -> list[str]:

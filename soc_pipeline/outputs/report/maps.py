@@ -54,7 +54,8 @@ def level_map(panels: Mapping[str, pd.Series], unit: str) -> Map:
     """Amounts, such as stocks, on one scale from light to dark."""
     values = _known(panels.values())
     low, high = _range(values)
-    high = max(high, low + (abs(low) / 10 or 1) * np.isclose(low, high, rtol=1e-2))
+    if np.isclose(low, high, rtol=1e-2):  # a scale needs some width
+        high = low + (abs(low) / 10 or 1)
     breaks = list(MaxNLocator(7, steps=[1, 2, 5, 10]).tick_values(low, high))
     return _classed(panels, unit, breaks, shades("YlGnBu", len(breaks) - 1, 0.1, 0.9), values, zero="")
 
@@ -102,17 +103,17 @@ def _classed(
     zero: str,
 ) -> Map:
     ticks = [exact(round(value, 9)) for value in breaks]
-    ticks[0] = "≤" * bool(values.min() < breaks[0] - NEGLIGIBLE) + ticks[0]
-    ticks[-1] = "≥" * bool(values.max() > breaks[-1]) + ticks[-1]
+    if values.min() < breaks[0] - NEGLIGIBLE:
+        ticks[0] = f"≤{ticks[0]}"
+    if values.max() > breaks[-1] + NEGLIGIBLE:
+        ticks[-1] = f"≥{ticks[-1]}"
 
     def classes(series: pd.Series) -> dict[str, tuple[int, str]]:
-        positions = np.digitize(series, breaks[1:-1]).tolist()
-        return {
-            str(place): (len(scale), zero)
-            if zero and abs(value) <= NEGLIGIBLE
-            else (position, f"{number(value)} {unit}")
-            for (place, value), position in zip(series.items(), positions, strict=True)
-        }
+        found, positions = {}, np.digitize(series, breaks[1:-1]).tolist()
+        for place, value, position in zip(series.index.tolist(), series.tolist(), positions, strict=True):
+            is_zero = zero and abs(value) <= NEGLIGIBLE
+            found[str(place)] = (len(scale), zero) if is_zero else (position, f"{number(value)} {unit}")
+        return found
 
     labels = [zero] if zero and (abs(values) <= NEGLIGIBLE).any() else []
     drawn = [MapPanel(title, classes(each.dropna())) for title, each in panels.items()]

@@ -1,13 +1,14 @@
 """The section in which the reader picks a policy: where it acts, its path and account, and other budgets."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import pandas as pd
 
 from soc_pipeline.account.items import EMISSION_ITEMS
 from soc_pipeline.account.wording import DOUBTS, largest_doubt
 from soc_pipeline.outputs.report import alternatives, charts
-from soc_pipeline.outputs.report.alternatives import OUTCOMES
+from soc_pipeline.outputs.report.alternatives import NET_WITH_INTERVAL, OUTCOMES
 from soc_pipeline.outputs.report.blocks import Block, Choice, Field, Figure, Fold, Listing, Picker, label
 from soc_pipeline.outputs.report.charts import Chart
 from soc_pipeline.outputs.report.maps import change_map, practice_map
@@ -140,8 +141,8 @@ def _path(results: Results, summary: pd.Series) -> Iterator[Block]:
         milestones(results, summary),
         (
             label("calendar_year", "Year"),
+            replace(NET_WITH_INTERVAL, title="Net benefit so far"),
             Field("soil_removal_t_co2e_yr", "Soil removals that year", TONNES, amount),
-            Field("net_t_co2e", "Net benefit so far", TONNES, amount, ("net_q05_t_co2e", "net_q95_t_co2e")),
             Field("outlay_eur", "Outlay so far", "EUR", amount),
         ),
         how_to_reach_milestones(summary),

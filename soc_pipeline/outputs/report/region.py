@@ -56,12 +56,12 @@ def blocks(results: Results) -> Iterator[Block]:
 
 
 def _policies(results: Results) -> Listing:
-    shown = ("treated_area_ha", "soc_gain_t_c", "outlay_eur_yr")
+    outcomes = (OUTCOMES[name] for name in ("outlay_eur_yr", "soc_gain_t_c", "treated_area_ha"))
     fields = (
         label("policy", "Policy"),
-        label("main_scenario", "Commonest change"),
-        *map(OUTCOMES.__getitem__, shown),
         NET_WITH_INTERVAL,
+        *outcomes,
+        label("main_scenario", "Commonest change"),
     )
     return Listing("What each policy does here", results.of_offered(POLICY_REGIONS), fields, picker="region")
 
@@ -162,11 +162,9 @@ def _response_to_nitrogen(curves: pd.DataFrame, scenarios: pd.DataFrame) -> Iter
 
 def _coefficients(results: Results) -> Iterator[Block]:
     columns = ["region", "model", "response", "statistic", "term", "estimate", "std_error"]
-    table = results.read(tables.COEFFICIENTS, columns)
-    is_plotted = (pc.field("model") == "additive") & ~pc.match_substring_regex(pc.field("term"), NOT_PLOTTED)
-    rows = table.filter(is_plotted & pc.field("region").isin(results.overview.offered)).to_pandas(
-        use_threads=False
-    )
+    additive = results.read(tables.COEFFICIENTS, columns, keep=pc.field("model") == "additive")
+    rows = additive.to_pandas(use_threads=False)
+    rows = rows[rows.region.isin(results.overview.offered) & ~rows.term.str.contains(NOT_PLOTTED)]
     # A slope that the data cannot identify is stored as 0.
     rows = rows[rows.estimate.ne(0).groupby([rows.region, rows.response, rows.term]).transform("any")]
     if rows.empty:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from soc_pipeline.contracts.hypercube import SCENARIOS
 from soc_pipeline.contracts.simus import REGIONS, SIMUS
@@ -47,10 +48,13 @@ class Results:
             self._frames[table.name] = self.read(table).to_pandas(use_threads=False)
         return self._frames[table.name]
 
-    def read(self, table: Table, columns: Sequence[str] | None = None) -> pa.Table:
-        """For the tables that are too large to keep whole."""
-        files = self._files.get(table.name)
-        return parquet.read(files, columns) if files else table.arrow.empty_table()
+    def read(
+        self, table: Table, columns: Sequence[str] | None = None, keep: pc.Expression | None = None
+    ) -> pa.Table:
+        """For the tables that are too large to hold whole: rows are dropped file by file."""
+        pieces = (parquet.read([path], columns) for path in self._files.get(table.name, ()))
+        kept = [piece if keep is None else piece.filter(keep) for piece in pieces]
+        return pa.concat_tables(kept, promote_options="default") if kept else table.arrow.empty_table()
 
     def where(self, table: Table, **equal: object) -> pd.DataFrame:
         frame = self[table]
@@ -91,9 +95,8 @@ class Results:
     def changes(self) -> pd.DataFrame:
         """The `area_ha` that changes to each `scenario`, by `policy` and `region`."""
         keys = ["policy", "region", "scenario"]
-        plans = self.read(ASSIGNMENTS, [*keys, "area_ha", "treated"])
-        areas = plans.filter(plans["treated"]).to_pandas(use_threads=False).groupby(keys).area_ha.sum()
-        return areas.reset_index()
+        plans = self.read(ASSIGNMENTS, [*keys, "area_ha", "treated"], keep=pc.field("treated"))
+        return plans.to_pandas(use_threads=False).groupby(keys, as_index=False)[["area_ha"]].sum()
 
     @cached_property
     def adopted(self) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """Key figures as PNG files, for the Dagster UI, which runs no scripts."""
 
+import math
 import warnings
 from io import BytesIO
 
@@ -21,7 +22,6 @@ from soc_pipeline.outputs.report.charts import Chart
 from soc_pipeline.outputs.report.maps import Map, MapPanel
 
 NO_VALUE, BORDER = "#e2e2df", "#777777"
-COLUMNS = 4
 
 
 def still_png(figure: Figure, atlas: Atlas | None, remark: str) -> bytes:
@@ -65,7 +65,7 @@ def _chart(axes: Axes, chart: Chart) -> None:
 def _map(canvas: Canvas, plot: Map, atlas: Atlas) -> None:
     axes = canvas.add_axes((0.02, 0.02, 0.8, 0.9), aspect="equal")
     axes.set_axis_off()
-    columns = min(COLUMNS, len(plot.panels))
+    columns = math.ceil(math.sqrt(len(plot.panels)))
     outlines = [
         Outline.make_compound_path(*(Outline(np.reshape(ring, (-1, 2))) for ring in place.rings))
         for place in atlas.regions.values()
