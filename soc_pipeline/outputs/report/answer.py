@@ -40,13 +40,12 @@ def _table(results: Results, summaries: pd.DataFrame) -> Listing:
         "today's practice, as assumed" if results.study.is_built_in else f"each field's baseline, {named}"
     )
     years = zip(summaries.start_year, summaries.horizon_years, strict=True)
-    commonest = (results.practices_of(name).index[:1] for name in summaries.policy)
     climates = summaries.climate.replace(MEAN_CLIMATE, "the mean of the climates")
     return Listing(
         "The policies side by side",
         summaries.assign(
             years=[span(first, first + horizon - 1) for first, horizon in years],
-            commonest=["".join(map(results.meaning, practices)) for practices in commonest],
+            commonest=[_commonest_change(results, name) for name in summaries.policy],
             chance=summaries.net_positive_probability.where(summaries.treated_units > 0),
             share=summaries.treated_area_ha / summaries.area_ha,
             other=summaries.farm_emissions_t_co2e + summaries.elsewhere_emissions_t_co2e,
@@ -69,6 +68,11 @@ def _table(results: Results, summaries: pd.DataFrame) -> Listing:
         "changes that pay for themselves. All is simulated by "
         f"{results.overview.simulator}, and measured against {baseline}, under {some(climates.unique())}.",
     )
+
+
+def _commonest_change(results: Results, policy: str) -> str:
+    practices = results.practices_of(policy)
+    return results.meaning(practices.index[0]) if len(practices) else ""
 
 
 def _chart(summaries: pd.DataFrame) -> Figure:

@@ -47,7 +47,7 @@ class Atlas:
 
 def build_atlas(regions: pd.DataFrame, simus: pd.DataFrame, names: dict[str, str]) -> Atlas | None:
     """A region without a boundary is a dot among its SimUs. None if nothing has a position."""
-    located = simus.dropna(subset=["lon", "lat"])
+    located = simus.dropna(subset=["lon", "lat", "region"])
     shapes = pd.Series(shapely.from_wkb(regions.wkb.dropna()), regions.region[regions.wkb.notna()])
     middles = located[~located.region.isin(shapes.index)].groupby("region")[["lon", "lat"]].median()
     dots = located.iloc[: len(located) if len(located) <= MAX_SIMU_DOTS else 0]

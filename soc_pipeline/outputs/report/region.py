@@ -138,7 +138,7 @@ def _response_over_time(curves: pd.DataFrame) -> Figure:
 def _response_to_nitrogen(curves: pd.DataFrame, scenarios: pd.DataFrame) -> Iterator[Figure]:
     """A line may join only scenarios that differ in nothing but N, so all have the commonest practice."""
     practice = scenarios.groupby("scenario").practice.first().fillna("")
-    alike = curves[curves.scenario.isin(practice.index[practice == practice.mode()[0]])]
+    alike = curves[curves.scenario.isin(practice.index[practice.isin(practice.mode()[:1])])]
     last = alike[alike.year == alike.groupby("region").year.transform("max")].dropna(subset="n_applied_kg_ha")
     if not (last.n_applied_kg_ha.round().groupby(last.region).nunique() >= FEWEST_RATES).any():
         return
