@@ -150,7 +150,7 @@ def test_a_bad_table_is_refused_with_its_cause(case, rows, settings, message):
 
 def test_a_shapefile_depends_on_its_sidecars(case):
     text = write_form(case, "cells.shp")
-    assert {".dbf", ".prj", ".shx"} < {file.suffix for file in STEPS[1].sources(case.study(text))["simus"]}
+    assert {".dbf", ".prj", ".shx"} < {file.suffix for file in STEPS[0].sources(case.study(text))["simus"]}
     (case.folder / "cells.prj").unlink()
     with pytest.raises(InputError, match=r"simus\.crs"):
         case.run(text)

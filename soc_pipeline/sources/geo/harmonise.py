@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from pyproj import Geod
 
 from soc_pipeline.contracts.simus import SOIL
 from soc_pipeline.core import sql
@@ -15,7 +14,7 @@ from soc_pipeline.sources.geo.settings import JoinSettings
 from soc_pipeline.sources.geo.simus import AREA_TOLERANCE
 from soc_pipeline.sources.geo.soil import STOCK, stock_t_c_ha
 from soc_pipeline.sources.geo.tables import CROPLAND_SHARE, DERIVED_STOCK, RASTER_MEANS
-from soc_pipeline.sources.weather.grid import assign_cells, cells_of_regions
+from soc_pipeline.sources.weather.grid import assign_cells, cells_of_regions, km_apart
 
 _THIN_SHARE = 0.5  # a mean that rests on less of a SimU is named
 _TEXTURE = ("clay_pct", "silt_pct", "sand_pct")
@@ -153,7 +152,7 @@ def _check_stated_cells(
 ) -> None:
     """The 25 km and 50 km grids use the same numbers for places far apart."""
     pairs = sites[["simu_id", "weather_cell", "lon", "lat", "area_ha"]].merge(cells, on="weather_cell")
-    km = Geod(ellps="WGS84").inv(pairs.lon_x, pairs.lat_x, pairs.lon_y, pairs.lat_y)[2] / np.float64(1000)
+    km = km_apart(pairs.lon_x, pairs.lat_x, pairs.lon_y, pairs.lat_y)
     reach_km = max_distance_km + pairs.spacing_km.fillna(0) + np.sqrt(pairs.area_ha / 100)
     if (far := np.flatnonzero(km > reach_km)).size:
         message = (

@@ -48,12 +48,13 @@ def _on_sphere(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
         )
 
 
-def _near(cells: pd.DataFrame, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
-    return np.linalg.norm(_on_sphere(cells.lon, cells.lat) - _on_sphere(lon, lat), axis=1) <= SAME_PLACE_KM
+def km_apart(lon: np.ndarray, lat: np.ndarray, other_lon: np.ndarray, other_lat: np.ndarray) -> np.ndarray:
+    """The distance within each pair of points."""
+    return np.linalg.norm(_on_sphere(lon, lat) - _on_sphere(other_lon, other_lat), axis=1)
 
 
 def _fits_cgms25(cells: pd.DataFrame) -> np.ndarray:
-    return _near(cells, *cgms25_centre(cells.weather_cell.to_numpy()))
+    return km_apart(cells.lon, cells.lat, *cgms25_centre(cells.weather_cell.to_numpy())) <= SAME_PLACE_KM
 
 
 def place_cells(needed: pd.Series, listed: pd.DataFrame, grid: Grid | None) -> pd.DataFrame:
@@ -72,7 +73,7 @@ def place_cells(needed: pd.Series, listed: pd.DataFrame, grid: Grid | None) -> p
     if grid == "cgms50" and fits.any() and fits.all():
         raise InputError(f'{_listing(listed)}, as on the 25 km grid. Set grid = "cgms25" in [weather].')
     first = listed.groupby("weather_cell")[["lon", "lat"]].transform("first")
-    if not (same := _near(listed, first.lon, first.lat)).all():
+    if not (same := km_apart(listed.lon, listed.lat, first.lon, first.lat) <= SAME_PLACE_KM).all():
         both = listed[listed.weather_cell == listed.weather_cell[~same].iloc[0]]
         raise InputError(
             f"{_listing(listed[~same])}, but {_listing(both)}. Use one grid: the numbers of the 25 km and "

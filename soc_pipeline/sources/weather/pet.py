@@ -7,7 +7,7 @@ its values and to the FAO's.
 import numpy as np
 import pandas as pd
 
-DAYS_IN_MONTH = np.array([31, 28.25, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])  # over four years
+MEAN_MONTH_DAYS = np.array([31, 28.25, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])  # over four years
 LATENT_HEAT_MJ_KG = 2.45  # of evaporation at 20 C (Allen et al. 1998, FAO paper 56)
 SOLAR_CONSTANT_MJ_M2_DAY = 0.0820 * 24 * 60  # FAO paper 56, equation 21
 HARGREAVES_PER_C, HARGREAVES_OFFSET_C = 0.0135, 17.8  # Hargreaves and Samani 1985
@@ -41,7 +41,7 @@ def with_pet(monthly: pd.DataFrame, places: pd.DataFrame | float | None = None) 
     from_radiation = HARGREAVES_PER_C * (tmean_c + HARGREAVES_OFFSET_C) * srad_mj_m2
     by_oudin = OUDIN_PER_C * (tmean_c + OUDIN_OFFSET_C) * extraterrestrial_radiation(lat, month)
     used_mj_m2 = np.where(np.isnan(from_radiation), OUDIN_TO_REFERENCE * by_oudin, from_radiation)
-    computed_mm = np.maximum(used_mj_m2, 0) / LATENT_HEAT_MJ_KG * DAYS_IN_MONTH[month - 1]
+    computed_mm = np.maximum(used_mj_m2, 0) / LATENT_HEAT_MJ_KG * MEAN_MONTH_DAYS[month - 1]
     return monthly.assign(pet_mm=np.where(np.isnan(pet_mm), computed_mm, pet_mm))
 
 
@@ -52,7 +52,7 @@ def extraterrestrial_radiation(lat: np.ndarray, month: np.ndarray) -> np.ndarray
     squared distance to the sun, s its declination and w the hour angle of sunset (FAO paper 56, equations
     21 to 25). `lat` is in degrees, and has the shape of `month`.
     """
-    day_of_year = (np.cumsum(DAYS_IN_MONTH) - (DAYS_IN_MONTH - 1) / 2)[month - 1]
+    day_of_year = (np.cumsum(MEAN_MONTH_DAYS) - (MEAN_MONTH_DAYS - 1) / 2)[month - 1]
     season, lat = 2 * np.pi * day_of_year / 365, np.radians(lat)
     nearness = 1 + 0.033 * np.cos(season)
     declination = 0.409 * np.sin(season - 1.39)
