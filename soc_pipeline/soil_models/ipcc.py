@@ -3,6 +3,8 @@
 Its three pools are called active, slow and passive. The IPCC's own symbols stand in the comments.
 """
 
+from itertools import pairwise
+
 import numpy as np
 
 from soc_pipeline.core.compiled import compiled
@@ -33,63 +35,67 @@ def run(block: UnitBlock, start_t_c_ha: np.ndarray | None = None) -> np.ndarray:
     `start_t_c_ha` is the three pools, as (3, units). By default they divide the soil's stock as at the
     steady state under a generic crop and the first scenario's first tillage.
     """
+    years, scenarios, units = block.shape
+    sand = block.sand_pct / 100
     reduced, untilled = block.reduced_till_share, block.no_till_share
     shares = np.stack(np.broadcast_arrays(1 - reduced - untilled, reduced, untilled), axis=-1)
-    drivers = np.broadcast_arrays(
-        block.total_input(lambda matter: 1),
-        block.total_input(lambda matter: matter.lignin_share),
-        block.total_input(lambda matter: matter.n_share),
-        shares @ STRUCTURAL_TO_ACTIVE,
-        1 / (shares @ (1 / TILLAGE_FACTOR)),
-    )
-    sand = block.sand_pct / 100
+    tillage = block.in_every_year(1 / (shares @ (1 / TILLAGE_FACTOR)))
+    to_active = block.in_every_year(shares @ STRUCTURAL_TO_ACTIVE)
+    carbon = block.total_input(lambda matter: 1)
+    lignin = block.total_input(lambda matter: matter.lignin_share)
+    nitrogen = block.total_input(lambda matter: matter.n_share)
     if start_t_c_ha is None:
-        to_active, tillage = (np.resize(each[0, 0], len(sand)) for each in drivers[-2:])
-        start_t_c_ha = _steady_shares(to_active, tillage, sand) * block.soc_t_c_ha
-    return _step_through_years(
-        np.repeat(start_t_c_ha[:, None], block.shape[1], axis=1),
-        np.stack(drivers, axis=-1).copy(),
-        block.of_units(_climate_factor(block))[:, 0].copy(),
-        sand,
-    )
+        tonne = np.ones(1)
+        generic = _inflows(
+            tonne, tonne * GENERIC_LIGNIN_SHARE, tonne * GENERIC_N_SHARE, to_active[0, 0], sand
+        )
+        held = np.divide(generic, np.broadcast_arrays(*_decay_rates(tillage[0, 0], sand)))
+        start_t_c_ha = held / held.sum(axis=0) * block.soc_t_c_ha
 
-
-@compiled(error_model="numpy")
-def _steady_shares(to_active: np.ndarray, tillage: np.ndarray, sand: np.ndarray) -> np.ndarray:
-    """(3, units): each pool's share of the stock at the steady state under a generic crop."""
-    shares = np.empty((3, len(sand)))
-    for unit in range(len(sand)):
-        inflows = _inflows(1.0, GENERIC_LIGNIN_SHARE, GENERIC_N_SHARE, to_active[unit], sand[unit])
-        rates = _decay_rates(tillage[unit], sand[unit])
-        active, slow, passive = inflows[0] / rates[0], inflows[1] / rates[1], inflows[2] / rates[2]
-        for pool, held in enumerate((active, slow, passive)):
-            shares[pool, unit] = held / (active + slow + passive)
-    return shares
+    climate = block.of_units(_climate_factor(block))[:, 0].copy()
+    pools = np.broadcast_to(start_t_c_ha[:, None], (3, scenarios, units)).copy()
+    stocks = np.zeros(block.shape)
+    inflows, rates = np.empty(pools.shape), np.empty(pools.shape)
+    changes = np.flatnonzero(_years_of_change(carbon, lignin, nitrogen, to_active, tillage))
+    for first, stop in pairwise([*changes, years]):
+        inflows[0], inflows[1], inflows[2] = _inflows(
+            carbon[first], lignin[first], nitrogen[first], to_active[first], sand
+        )
+        rates[0], rates[1], rates[2] = _decay_rates(tillage[first], sand)
+        _step_through_years(pools, inflows, rates, climate[first:stop], stocks[first:stop])
+    return stocks
 
 
 # Compiled, because in numpy a small region's time goes into the calls of this loop.
 @compiled(error_model="numpy")
 def _step_through_years(
-    pools: np.ndarray,  # (3, scenarios, units), which are changed in place
-    drivers: np.ndarray,  # (years, scenarios or 1, units or 1, 5): carbon, lignin, N, f2 and tillage's factor
+    pools: np.ndarray,  # (3, scenarios, units), like the two that follow; changed in place
+    inflows: np.ndarray,
+    rates: np.ndarray,
     climate: np.ndarray,  # (years, units)
-    sand: np.ndarray,  # (units,)
-) -> np.ndarray:
-    """Stocks at the end of each year, as (years, scenarios, units)."""
-    stocks = np.zeros((len(climate), pools.shape[1], pools.shape[2]))
+    stocks: np.ndarray,  # (years, scenarios, units): zeros, to which each year's pools are added
+) -> None:
     for year in range(len(stocks)):
-        for scenario in range(pools.shape[1]):
-            own = drivers[year, min(scenario, drivers.shape[1] - 1)]
-            for unit in range(pools.shape[2]):
-                row = min(unit, len(own) - 1)
-                inflows = _inflows(own[row, 0], own[row, 1], own[row, 2], own[row, 3], sand[unit])
-                rates = _decay_rates(own[row, 4], sand[unit])
-                for pool in range(3):
-                    decay, held = rates[pool] * climate[year, unit], pools[pool, scenario, unit]
+        for pool in range(3):
+            for scenario in range(pools.shape[1]):
+                for unit in range(pools.shape[2]):
+                    decay, held = (
+                        rates[pool, scenario, unit] * climate[year, unit],
+                        pools[pool, scenario, unit],
+                    )
                     # This is (inflow / k - pool) min(1, k), in a form that also holds where k is 0.
-                    pools[pool, scenario, unit] = held + (inflows[pool] - decay * held) / max(decay, 1.0)
-                    stocks[year, scenario, unit] += pools[pool, scenario, unit]
-    return stocks
+                    held += (inflows[pool, scenario, unit] - decay * held) / max(decay, 1.0)
+                    pools[pool, scenario, unit] = held
+                    stocks[year, scenario, unit] += held
+
+
+def _years_of_change(*drivers: np.ndarray) -> np.ndarray:
+    """Flags the first year, and each in which a driver, as (years, scenarios, units), takes new values."""
+    is_new = np.arange(len(drivers[0])) == 0
+    for values in drivers:
+        if not is_new.all():
+            is_new[1:] |= (values[1:] != values[:-1]).any(axis=(1, 2))
+    return is_new
 
 
 def _climate_factor(block: UnitBlock) -> np.ndarray:
@@ -106,24 +112,22 @@ def _climate_factor(block: UnitBlock) -> np.ndarray:
     return warmth.mean(axis=0) * water.mean(axis=0)
 
 
-@compiled()
-def _decay_rates(tillage: float, sand: float) -> tuple[float, float, float]:
+def _decay_rates(tillage: np.ndarray, sand: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """Of the three pools, a year, before the effect of climate. Sand is a fraction."""
     active = ACTIVE_DECAY_PER_YEAR * (0.25 + 0.75 * sand) * tillage
     return active, SLOW_DECAY_PER_YEAR * tillage, PASSIVE_DECAY_PER_YEAR
 
 
-@compiled(error_model="numpy")
 def _inflows(
-    carbon: float, lignin: float, nitrogen: float, to_active: float, sand: float
-) -> tuple[float, float, float]:
+    carbon: np.ndarray, lignin: np.ndarray, nitrogen: np.ndarray, to_active: np.ndarray, sand: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The carbon that enters each pool in a year at the steady state, counting what the others pass on.
 
     `lignin` and `nitrogen` are the carbon input times its shares of each. The metabolic part of the input
     is 0.85 - 0.018 lignin / N, and cannot be negative or reach into the lignin.
     """
-    lignin_to_n = lignin / nitrogen if nitrogen > 0 else 0.0
-    metabolic = min(max(carbon * (0.85 - 0.018 * lignin_to_n), 0.0), carbon - lignin)  # beta
+    lignin_to_n = np.divide(lignin, nitrogen, out=np.zeros(np.shape(lignin)), where=nitrogen > 0)
+    metabolic = np.clip(carbon * (0.85 - 0.018 * lignin_to_n), 0, carbon - lignin)  # beta
     active_to_slow = 1 - ACTIVE_TO_PASSIVE - (0.17 + 0.68 * sand)  # f4
     slow_returning = SLOW_TO_ACTIVE + SLOW_TO_PASSIVE * PASSIVE_TO_ACTIVE
     active_returning = active_to_slow * slow_returning + ACTIVE_TO_PASSIVE * PASSIVE_TO_ACTIVE

@@ -110,9 +110,9 @@ def test_ipcc_gives_the_stocks_of_its_tables_through_three_tillages(reference):
         FieldManagement(inputs, 1, managed.tillage == "reduced", managed.tillage == "none"),
     ).block(slice(None))
     # The case starts at the first year's steady state, which is under full tillage.
-    carbon = managed.c_input_t_ha[0]
+    carbon = managed.c_input_t_ha.to_numpy()[:1]
     lignin, nitrogen = carbon * managed.lignin_fraction[0], carbon * managed.n_fraction[0]
-    inflows = np.array(ipcc._inflows(carbon, lignin, nitrogen, ipcc.STRUCTURAL_TO_ACTIVE[0], 0.4))[:, None]
+    inflows = np.array(ipcc._inflows(carbon, lignin, nitrogen, ipcc.STRUCTURAL_TO_ACTIVE[0], 0.4))
     rates = np.array(ipcc._decay_rates(ipcc.TILLAGE_FACTOR[0], 0.4))[:, None]
     start = inflows / rates / ipcc._climate_factor(block)[0]
     stocks = ipcc.run(block, start)[:, 0, 0]
