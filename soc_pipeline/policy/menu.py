@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
@@ -34,6 +35,7 @@ from soc_pipeline.policy.settings import Period
 Reader = Callable[[Table, str, Sequence[str] | None], pa.Table]
 
 CELLS_AT_ONCE = 60_000  # of a matrix: few enough that the account's arrays stay in the processor's cache
+FEW_UNITS = 1_000  # for so few, opening the regions' files costs more than keeping what is in them
 
 
 @dataclass(frozen=True)
@@ -138,6 +140,8 @@ def load_menu(
     user_costs: pd.DataFrame | None,
 ) -> Menu:
     """The menu of those `simus` whose regions have rows in `option_responses`, with the study's costs."""
+    if len(simus) <= FEW_UNITS:
+        read = _reading_once(read)
     codes = sorted(simus.region.dropna().unique())
     layouts = [rows for code in codes if (rows := read(tables.OPTION_RESPONSES, code, LAYOUT_COLUMNS))]
     menu = _without_values(read, simus, period, layouts)
@@ -147,6 +151,24 @@ def load_menu(
         assert options
         _fill(menu, options.with_stated_costs(practices_eur_ha_yr, costs.get(region.region)), units)
     return menu
+
+
+def _reading_once(read: Reader) -> Reader:
+    """A reader that keeps each region's `option_responses`, which a policy asks for three times."""
+
+    @cache
+    def kept(region: str) -> pa.Table:
+        rows = read(tables.OPTION_RESPONSES, region, None)
+        # A copy, since the buffers that Parquet is decoded into are many times as large as a small region.
+        batches = [pa.ipc.read_record_batch(each.serialize(), rows.schema) for each in rows.to_batches()]
+        return pa.Table.from_batches(batches, rows.schema)
+
+    def read_once(table: Table, region: str, columns: Sequence[str] | None) -> pa.Table:
+        if table is not tables.OPTION_RESPONSES:
+            return read(table, region, columns)
+        return kept(region).select(columns) if columns else kept(region)
+
+    return read_once
 
 
 def _without_values(read: Reader, simus: pd.DataFrame, period: Period, layouts: Sequence[pa.Table]) -> Menu:
