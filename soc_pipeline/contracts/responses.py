@@ -19,7 +19,6 @@ BAND_CAVEAT = (
 
 # Simulators err differently for each kind of practice. Straw, manure and cover crops all add carbon.
 PracticeKind = Literal["added_carbon", "nitrogen", "tillage"]
-PRACTICE_KINDS: tuple[PracticeKind, ...] = ("added_carbon", "nitrogen", "tillage")
 Material = Literal["straw", "manure", "compost"]  # organic matter that would otherwise have had another fate
 MATERIALS: tuple[Material, ...] = ("straw", "manure", "compost")
 
@@ -145,7 +144,7 @@ class Responses(Protocol):
     def gain_by_kind(
         self, years: Sequence[int], conditions: Conditions = THROUGHOUT
     ) -> Mapping[PracticeKind, np.ndarray]:
-        """The mean gain as a sum of one signed part for each of PRACTICE_KINDS."""
+        """The mean gain as a sum of one signed part for each kind of practice."""
 
     def gain_by_material(
         self, years: Sequence[int], conditions: Conditions = THROUGHOUT

@@ -104,12 +104,9 @@ class Menu:
         """With the values of `option_quantiles` for this confidence in place of its own."""
         menu = replace(self, values={})
         for region, units in self.regions:
-            rows, cells, values = (
-                self.read(tables.OPTION_QUANTILES, region.region, None),
-                row_cells(region),
-                {},
-            )
-            own = matching_rows(rows, region.keys | {"confidence": confidence})
+            rows = self.read(tables.OPTION_QUANTILES, region.region, None)
+            own, cells = matching_rows(rows, region.keys | {"confidence": confidence}), row_cells(region)
+            values = {}
             for column in tables.QUANTILE_VALUES:
                 values[column.name] = np.zeros(region.available.shape)
                 values[column.name].put(cells, rows[column.name].to_numpy()[own])
@@ -118,12 +115,10 @@ class Menu:
 
     def gain_paths(self, choice: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each region that a plan changes: the units that change, and their gains as (units, years)."""
-        chosen = pick(self.source, choice)
+        chosen, columns = pick(self.source, choice), ["simu_id", "start_year", "climate", GAIN]
         for region, units in self.regions:
             if len(changed := units.start + np.flatnonzero(choice[units])):
-                rows = self.read(
-                    tables.OPTION_PATHS, region.region, ["simu_id", "start_year", "climate", GAIN]
-                )
+                rows = self.read(tables.OPTION_PATHS, region.region, columns)
                 row_of_cell = np.zeros(region.available.size, int)
                 row_of_cell[row_cells(region)] = matching_rows(rows, region.keys)
                 paths = rows[GAIN].combine_chunks()
@@ -176,9 +171,8 @@ def _without_values(read: Reader, simus: pd.DataFrame, period: Period, layouts: 
     regions = [region for rows in layouts if (region := of_period(rows, period))]
     climates = _union(rows["climate"].to_pylist() for rows in layouts)
     named = [name for name in climates if name != tables.MEAN_CLIMATE]
-    scenarios = sorted(
-        _union(np.compress(each.available.any(0), each.scenarios).tolist() for each in regions)
-    )
+    offered = (np.compress(region.available.any(0), region.scenarios).tolist() for region in regions)
+    scenarios = sorted(_union(offered))
     column_of = {name: column for column, name in enumerate(scenarios, 1)}
     ends = np.cumsum([0, *(len(region.simu_ids) for region in regions)])
     slices = [slice(first, end) for first, end in pairwise(ends)]
@@ -195,25 +189,24 @@ def _without_values(read: Reader, simus: pd.DataFrame, period: Period, layouts: 
         baseline[units] = columns[region.baseline]
     available[:, 0] = True
 
-    found = simus.take(
-        pd.Index(simus.simu_id).get_indexer(np.concatenate([each.simu_ids for each in regions]))
-    )
-    found = found.reset_index(drop=True)
+    simu_ids = np.concatenate([region.simu_ids for region in regions])
+    found = simus.take(pd.Index(simus.simu_id).get_indexer(simu_ids)).reset_index(drop=True)
+    climate = period.climate or (tables.MEAN_CLIMATE if len(named) > 1 else named[0])
     return Menu(
-        scenarios,
-        found.assign(area_ha=found.cropland_ha),
-        found.cropland_ha.to_numpy(),
-        Land.of(found),
-        available,
-        baseline,
-        sorted(_union(region.crops for region in regions)),
-        {},
-        replace(period, climate=period.climate or (tables.MEAN_CLIMATE if len(named) > 1 else named[0])),
-        named,
-        period.horizon_years,
-        list(zip(regions, slices, strict=True)),
-        source,
-        read,
+        scenarios=scenarios,
+        units=found.assign(area_ha=found.cropland_ha),
+        area_ha=found.cropland_ha.to_numpy(),
+        land=Land.of(found),
+        available=available,
+        baseline=baseline,
+        crops=sorted(_union(region.crops for region in regions)),
+        values={},
+        period=replace(period, climate=climate),
+        climates=named,
+        years=period.horizon_years,
+        regions=list(zip(regions, slices, strict=True)),
+        source=source,
+        read=read,
     )
 
 

@@ -15,6 +15,7 @@ import pyarrow as pa
 from soc_pipeline.account.costs import stated_costs
 from soc_pipeline.account.terms import Changes
 from soc_pipeline.contracts.responses import PRACTICE_COST, Flows, Responses, against_baseline
+from soc_pipeline.core.schema import FLAG, FLOAT
 from soc_pipeline.policy import option_tables as tables
 from soc_pipeline.policy.settings import Period
 
@@ -128,10 +129,9 @@ def array_rows(options: Sequence[RegionOptions]) -> pa.Table:
         columns[name] = lists(cells) if is_array else pa.array(cells, tables.OPTION_RESPONSES[name].type)
     for name in dict.fromkeys(name for each in options for name in each.values):
         arrays = [each.values.get(name, np.zeros(0)) for each in options]
-        if any(kept := [array.any() for array in arrays]):
-            columns[name] = lists(
-                [array if keep else array[:0] for array, keep in zip(arrays, kept, strict=True)]
-            )
+        arrays = [array if array.any() else array[:0] for array in arrays]
+        if any(array.size for array in arrays):
+            columns[name] = lists(arrays).cast(pa.list_(FLAG if name in tables.FLAGS else FLOAT))
     return pa.table(columns)
 
 
@@ -173,9 +173,8 @@ def option_rows(options: Responses | RegionOptions, blocks: Sequence[Block]) -> 
 def matching_rows(rows: pa.Table, keys: Mapping[str, Any]) -> np.ndarray:
     """The positions of the rows of one block of `option_rows`, by those keys that the table has."""
     # Blocks take turns row by row, so the first rows show them all.
-    first_unit = rows.slice(
-        0, np.searchsorted(rows["simu_id"].to_numpy(), rows["simu_id"][0].as_py(), "right")
-    )
+    simu_ids = rows["simu_id"].to_numpy()
+    first_unit = rows.slice(0, np.searchsorted(simu_ids, simu_ids[0], "right"))
     names = [name for name in keys if name in rows.column_names]
     found = list(zip(*(first_unit[name].to_pylist() for name in names), strict=True))
     blocks = list(dict.fromkeys(found))
