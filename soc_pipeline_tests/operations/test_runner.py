@@ -177,11 +177,14 @@ def test_whatever_a_record_vouches_for_was_flushed(toy, monkeypatch):
     assert {file.stat().st_ino for file in files} <= flushed
 
 
-def test_a_part_that_kills_its_worker_fails_alone(toy):
-    toy.policies = ("a", "dies", "b")
+def test_a_part_whose_worker_dies_is_tried_again_and_then_fails_alone(toy, capfd):
+    toy.policies = ("a", "dies once")
+    assert toy.build(workers=2) == [] and len(toy.values("plans")) == 4
+    toy.policies = ("c", "dies", "b")
     failures = toy.build(workers=2)
     assert [failure.part for failure in failures] == ["dies"] and "memory" in failures[0].reason
-    assert sorted(path.stem for path in toy.lake.glob("tables/plans/*")) == ["a", "b"]
+    assert set(open_lake(toy.lake).sql("from plans")["policy"]) == {"b", "c"}
+    assert capfd.readouterr().err == ""
 
 
 def test_only_recorded_files_count_and_a_run_sets_the_others_aside(toy):

@@ -8,10 +8,10 @@ from soc_pipeline_tests.operations.project import spoilt
 from soc_pipeline_tests.operations.ui import add_operation, serving, until
 
 
-def test_an_analysts_day_in_the_ui(page, built, call):
+def test_an_analysts_day_in_the_ui(page, built):
     """One server for all of it, since it takes long to start."""
     add_operation(built)
-    assert call("run", built.study, "--lake", built.lake)[0] == 0
+    assert built.cli("run").returncode == 0
     with serving(page, built) as ui:
         lineage_and_figures_are_shown(ui)
         a_cut_budget_shows_as_stale_until_the_policy_is_materialised(ui)

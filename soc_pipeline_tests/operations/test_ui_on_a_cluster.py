@@ -16,7 +16,7 @@ from soc_pipeline_tests.operations.project import one_simu_raised, spoilt
 from soc_pipeline_tests.operations.ui import add_operation, free_port, serving, until
 
 
-def test_a_schedule_tick_and_a_backfill_on_dask(page, built, postgresql, monkeypatch, call):
+def test_a_schedule_tick_and_a_backfill_on_dask(page, built, postgresql, monkeypatch):
     distributed = pytest.importorskip("distributed")
     changed, bad, untouched = built.regions
     settings = built.lake / "_state/dagster/dagster.yaml"
@@ -28,7 +28,7 @@ def test_a_schedule_tick_and_a_backfill_on_dask(page, built, postgresql, monkeyp
     options = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with distributed.LocalCluster(**options) as cluster:
         add_operation(built, 'cron = "* * * * *"', f'dask_scheduler = "{cluster.scheduler_address}"')
-        assert call("run", built.study, "--lake", built.lake)[0] == 0
+        assert built.cli("run").returncode == 0
         before = built.stamps()
         built.edit_hypercube(lambda rows: spoilt(one_simu_raised(rows, changed), bad))
         with serving(page, built) as ui:

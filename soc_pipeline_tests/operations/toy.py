@@ -39,6 +39,9 @@ def shrink(job, settings):
 
 
 def plan(job, settings):
+    if job.part == "dies once" and not (marker := job.folder.with_name("died")).exists():
+        marker.touch()
+        os._exit(9)
     if job.part == "dies":
         os._exit(9)
     job.write(PLANS, job.read(FITS).assign(policy=job.part))
