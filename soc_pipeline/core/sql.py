@@ -1,12 +1,16 @@
 """In-memory DuckDB, and the quoting that keeps users' text out of SQL."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import duckdb
+if TYPE_CHECKING:
+    import duckdb
 
 
-def connect(scratch: Path | None = None, threads: int | None = None) -> duckdb.DuckDBPyConnection:
+def connect(scratch: Path | None = None, threads: int | None = None) -> "duckdb.DuckDBPyConnection":
     """A connection that never downloads extensions. Given `scratch`, it spills there past 1 GB."""
+    import duckdb  # most processes of a run never need it
+
     config: dict[str, str | bool | int | float | list[str]] = {"autoinstall_known_extensions": False}
     if scratch is not None:
         config |= {"temp_directory": str(scratch / "spill"), "memory_limit": "1GB"}

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from contextlib import closing
 from pathlib import Path
 
+from soc_pipeline.core import sql
 from soc_pipeline.lake import digests, paths, publishing
 from soc_pipeline.lake.ledger import Ledger
 from soc_pipeline.lake.store import Record, Store, table_files
@@ -57,8 +58,6 @@ def _columns(records: Collection[Record]) -> list[tuple[str, ...]]:
 
 def _write(draft: Path, store: Store, files: dict[str, list[str]], columns: list[tuple[str, ...]]) -> None:
     import duckdb  # most runs leave the catalogue as it is, and need not load DuckDB
-
-    from soc_pipeline.core import sql
 
     # A view cannot ask where its database is, but DuckDB's default spill folder is that path plus ".tmp".
     # So a copied lake reads its own tables, not the original's. An attached catalogue uses the original.

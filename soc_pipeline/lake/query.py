@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import duckdb
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,6 +19,9 @@ from soc_pipeline.core.schema import REGION
 from soc_pipeline.core.unit_ids import PARENT_SIMU_ID
 from soc_pipeline.lake import parquet, paths
 from soc_pipeline.lake.store import Store, table_files
+
+if TYPE_CHECKING:
+    import duckdb
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class Lake:
         with closing(self.connect(query)) as connection:
             return connection.execute(query, params).df()
 
-    def connect(self, query: str | None = None) -> duckdb.DuckDBPyConnection:
+    def connect(self, query: str | None = None) -> "duckdb.DuckDBPyConnection":
         """An in-memory DuckDB with a view on each table, or on those that `query` may need."""
         connection, words = sql.connect(), (query or "").lower()
         needs_all = query is None or any(

@@ -213,6 +213,7 @@ def test_init_never_overwrites(tmp_path, call):
             "from soc_pipeline import allocate, fit_effects, fit_quantiles, open_lake",
             {"dagster", "geopandas", "rasterio", "shapely", "pyproj"},
         ),
+        ("import soc_pipeline.app.building", {"dagster", "duckdb", "geopandas", "numba", "scipy", "xarray"}),
         ("import soc_pipeline.app.cli", {"numpy", "pydantic"}),
     ],
 )
