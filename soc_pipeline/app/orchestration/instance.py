@@ -47,7 +47,7 @@ def open_instance(store: Store) -> dg.DagsterInstance:
 
 @contextmanager
 def connections_kept_open(instance: dg.DagsterInstance) -> Iterator[None]:
-    """Store events in a third of the time.
+    """Store events in a quarter of the time.
 
     For each event, Dagster's SQLite storage opens three connections, compiles its SQL anew and waits for the
     disk. It has no setting for this, so two of its methods are replaced. A test sees that they are used, and
