@@ -9,6 +9,7 @@ import numpy as np
 
 from benchmarks.bench_pipeline import backfill, command, demo, whole_runs, yardstick
 from benchmarks.harness import Row, measure
+from benchmarks.opening import report_opening
 from soc_pipeline import open_lake
 from soc_pipeline.core.sql import connect
 from soc_pipeline.lake.store import Store
@@ -23,6 +24,7 @@ def run(quick: bool) -> Iterator[Row]:
         runs = whole_runs(f"{regions} regions x {simus} SimUs", study, lake)
         yield (first := next(runs))
         yield from runs
+        yield report_opening(lake)
         yield from _exports(study, lake)
 
         whole = first.ours
@@ -30,10 +32,7 @@ def run(quick: bool) -> Iterator[Row]:
             "run", demo(folder / "tenth", regions // 10, simus), "--lake", folder / "tenth" / "lake"
         )
         yield Row(f"{regions // 10} regions x {simus} SimUs", tenth)
-        size_mb = (lake / "report" / "index.html").stat().st_size / 1e6
-        yield Row(
-            "  growth", result=f"{whole.wall_s / tenth.wall_s:.1f}x a tenth; the report is {size_mb:.1f} MB"
-        )
+        yield Row("  growth", result=f"{whole.wall_s / tenth.wall_s:.1f}x a tenth")
         yield Row("  the floor: reading the inputs once", measure(lambda: _read_once(study.parent)))
 
         # With every table current and no history, a run does all of Dagster's work and no other.

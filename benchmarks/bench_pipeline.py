@@ -96,22 +96,8 @@ def run(quick: bool) -> Iterator[Row]:
         if data := reference_data():
             for name in ("epic_sample", "epic_native"):
                 yield run_beside_yardstick(f"`{name}`", folder / name, data / "studies" / name / "study.toml")
-            yield from _public_europe(data, folder)
         if not quick:
             yield from _tenth_of_europe(folder)
-
-
-def _public_europe(data: Path, folder: Path) -> Iterator[Row]:
-    """The earlier release cannot build it."""
-    original, study = data / "studies/europe_public/study.toml", folder / "europe.toml"
-    text = original.read_text().replace('"../', f'"{original.parent.as_posix()}/../')
-    _, budget, another = WHAT_IFS[0]
-    for work, edited in (
-        ("`europe_public`", text),
-        ("  a new budget", re.sub(budget, another, text, count=1, flags=re.M)),
-    ):
-        study.write_text(edited)
-        yield Row(work, command("run", study, "--lake", folder / "europe"))
 
 
 def _tenth_of_europe(folder: Path) -> Iterator[Row]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from benchmarks.bench_pipeline import command, shares
 from benchmarks.harness import Row, reference_data
+from benchmarks.opening import report_opening
 from soc_pipeline import open_lake
 from soc_pipeline.app.europe.demo import write_demo
 
@@ -36,6 +37,7 @@ def run(quick: bool) -> Iterator[Row]:
         regions, cropland_ha = open_lake(lake).sql(covered).iloc[0]
         yield Row(name, whole, result=f"{regions:.0f} regions, {cropland_ha / 1e6:.1f} million ha")
         yield Row("  seconds by step", result=shares(lake))
+        yield report_opening(lake)
         for what, edit in WHAT_IFS.items():
             study.write_text(edit(study.read_text(encoding="utf-8")), encoding="utf-8")
             yield Row(f"  after {what}", command("run", study, "--lake", lake))

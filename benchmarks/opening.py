@@ -1,7 +1,6 @@
-"""How long a lake's report takes to open in Chromium: `python -m benchmarks.opening LAKE [LAKE...]`."""
+"""How long a lake's report takes to open in Chromium."""
 
 import shutil
-import sys
 from pathlib import Path
 
 from playwright.sync_api import Browser, sync_playwright
@@ -41,8 +40,3 @@ def _visit(browser: Browser, path: Path) -> tuple[float, float, float]:
         brief_s = page.wait_for_function(BRIEF_DRAWN).json_value()
         metrics = {each["name"]: each["value"] for each in tools.send("Performance.getMetrics")["metrics"]}
         return brief_s, page.wait_for_function(ALL_DRAWN).json_value(), metrics["ThreadTime"]
-
-
-if __name__ == "__main__":
-    for name in sys.argv[1:]:
-        print(f"{name}: {report_opening(Path(name)).result}")
