@@ -1,23 +1,28 @@
 import csv
-import pickle
+import itertools
 import re
+import time
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import psutil
+import pyarrow as pa
 import pyogrio
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from soc_pipeline import load_model, open_lake
+from soc_pipeline import open_lake
+from soc_pipeline.app import exporting
 from soc_pipeline.app.building import build
 from soc_pipeline.app.demo.generate import write_demo
 from soc_pipeline.app.exporting import export_lake
 from soc_pipeline.app.study import load_study
 from soc_pipeline.contracts.responses import TODAYS_CLIMATE
 from soc_pipeline.core.errors import InputError
-from soc_pipeline.outputs.export import gather, write
+from soc_pipeline.outputs.export import csv_text, gather, write
 from soc_pipeline.outputs.export.gams import gams_labels
 from soc_pipeline_tests.export.conftest import KEYS, read_layer, with_export
 from soc_pipeline_tests.outlook.conftest import ODD_NAMES
@@ -161,28 +166,54 @@ def test_only_an_earlier_export_is_replaced(uneven, tmp_path):
     )
 
 
-def test_a_regions_own_error_ends_the_export_in_any_format(uneven, tmp_path, monkeypatch):
-    def fail_on_last_region(lake, region):
-        if region == regions[-1]:
-            raise InputError("the last region is damaged")
-        return load_model(lake, region)
+@pytest.mark.parametrize(
+    ("name", "error"),
+    [("gams", InputError), ("iamc", KeyboardInterrupt), ("gpkg", InputError), ("gpkg", KeyboardInterrupt)],
+)
+def test_an_error_while_the_files_are_written_is_raised_as_it_is(uneven, tmp_path, monkeypatch, name, error):
+    def fail_on_second(path):
+        if next(calls):
+            raise error("the second piece")
+        return load_piece(path)
 
-    study, lake = uneven
-    regions = sorted(lake.sql("from simus").region)
-    monkeypatch.setattr(gather, "load_model", fail_on_last_region)
-    for name in ("gams", "iamc", "gpkg"):
-        with pytest.raises(InputError, match="the last region is damaged"):
-            export_lake(with_export(study, steps=1), lake, tmp_path / name, [name])
-        assert not contents(tmp_path / name)
+    calls, load_piece = itertools.count(), gather.load_piece
+    monkeypatch.setattr(gather, "load_piece", fail_on_second)
+    with pytest.raises(error, match="the second piece"):
+        export_lake(with_export(uneven[0], steps=1), uneven[1], tmp_path, [name])
+    assert not contents(tmp_path)
 
 
-def test_a_regions_task_can_be_sent_to_another_process(folder, uneven, tmp_path, monkeypatch):
-    export_region = gather._export_region
-    monkeypatch.setattr(
-        gather, "_export_region", lambda *task: export_region(*pickle.loads(pickle.dumps(task)))
-    )
+def test_worker_processes_write_the_same_and_none_stays(folder, uneven, tmp_path, monkeypatch):
+    def workers():
+        return {child for child in psutil.Process().children() if "popen_loky" in " ".join(child.cmdline())}
+
+    def watch(*arguments):
+        started.update(workers() - before)
+        write_iamc(*arguments)
+
+    before, started, write_iamc = workers(), set(), write.write_iamc
+    monkeypatch.setattr(write, "write_iamc", watch)
+    monkeypatch.setattr(gather, "REGIONS_PER_WORKER", 1)
+    monkeypatch.setattr(exporting, "worker_count", lambda asked: 2)
     export_lake(*uneven, tmp_path, ["iamc"])
     assert (tmp_path / "soc_iamc.csv").read_bytes() == (folder / "soc_iamc.csv").read_bytes()
+    assert len(started) == 2 and not started & workers()
+
+
+def test_pieces_wait_for_a_slow_disk_and_keep_their_order():
+    def pieces():
+        for number in range(20):
+            assert number - len(written) <= csv_text.PIECES_AT_ONCE
+            yield pa.table({"number": [number]})
+
+    def slowly(text):
+        time.sleep(0.002)
+        written.append(bytes(text))
+
+    written = []
+    disk = SimpleNamespace(write=slowly, writelines=lambda texts: list(map(slowly, texts)))
+    csv_text.write_rows(pieces(), lambda rows: rows, disk, header=True)
+    assert b"".join(written).decode().split() == ['"number"', *map(str, range(20))]
 
 
 def test_a_failure_leaves_the_earlier_export(uneven, tmp_path, monkeypatch):

@@ -1,12 +1,15 @@
 """Rows as comma-separated text, which GAMS tables and IAMC files both are."""
 
+from collections import deque
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from joblib import Parallel, delayed
 from pyarrow import csv
+
+PIECES_AT_ONCE = 4  # which bounds the memory, however slow the disk is
 
 
 def write_rows(
@@ -26,8 +29,13 @@ def write_rows(
         csv.write_csv(cells_of(rows), text, csv.WriteOptions(include_header=with_header, null_string=unknown))
         return text.getvalue()
 
-    in_threads = Parallel(n_jobs=-1, prefer="threads", return_as="generator")
-    file.writelines(in_threads(delayed(lines)(rows, header and i == 0) for i, rows in enumerate(pieces)))
+    waiting: deque[Future[pa.Buffer]] = deque()
+    with ThreadPoolExecutor(PIECES_AT_ONCE) as threads:
+        for position, rows in enumerate(pieces):
+            waiting.append(threads.submit(lines, rows, header and position == 0))
+            if len(waiting) == PIECES_AT_ONCE:
+                file.write(waiting.popleft().result())
+        file.writelines(text.result() for text in waiting)
 
 
 def seven_digits(values: pa.Array) -> pa.Array:

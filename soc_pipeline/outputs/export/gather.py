@@ -1,7 +1,7 @@
 """Work out an export's sheets from a lake, region by region."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -190,9 +190,13 @@ def _working_on(
         jobs = [pool.submit(_export_region, task, scratch) for task in tasks]
         try:
             yield jobs
+        except BrokenExecutor:
+            raise ChildProcessError(
+                "A worker of the export died, perhaps for lack of memory. Set fewer workers in [operation]."
+            ) from None
         finally:
-            for job in [job for job in jobs if not job.cancel()]:
-                job.result()  # raises a region's own error, which GDAL and DuckDB would hide in one of theirs
+            for job in jobs:
+                job.cancel()
 
 
 def _export_region(task: RegionExport, scratch: Path) -> RegionPieces:

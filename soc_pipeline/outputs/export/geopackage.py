@@ -35,7 +35,8 @@ def write_geopackage(contents: Contents, lake: Lake, folder: Path) -> None:
         contents.responses,
         contents.sites,
     ):
-        add(sheet.name, as_stream(sheet.pieces()), sheet.description)
+        with as_stream(sheet.pieces()) as rows:
+            add(sheet.name, rows, sheet.description)
     add("about", pa.table({"note": contents.about}), "What to know before using these tables")
 
 

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -69,14 +69,32 @@ def load_piece(path: Path) -> pa.Table:
     return pa.ipc.open_stream(path.read_bytes()).read_all()
 
 
-def as_stream(pieces: Iterable[pa.Table]) -> pa.RecordBatchReader:
+@contextmanager
+def as_stream(pieces: Iterable[pa.Table]) -> Iterator[pa.RecordBatchReader]:
+    """The pieces as GDAL and DuckDB read them.
+
+    Both put an error of their own in the place of a piece's error, or of Ctrl-C, so that is raised again.
+    """
     first = next(rest := iter(pieces))
-    batches = (batch for rows in chain([first], rest) for batch in rows.to_batches())
-    return pa.RecordBatchReader.from_batches(first.schema, batches)
+    hidden: list[BaseException] = []
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        try:
+            for rows in chain([first], rest):
+                yield from rows.to_batches()
+        except (Exception, KeyboardInterrupt) as error:
+            hidden.append(error)
+            raise
+
+    try:
+        yield pa.RecordBatchReader.from_batches(first.schema, batches())
+    finally:
+        if hidden:
+            raise hidden[0]
 
 
 def through_sql(query: str, pieces: Iterable[pa.Table], scratch: Path) -> Iterator[pa.RecordBatch]:
     """The query on these rows, called `source`. It spills to disk; one thread keeps sums repeatable."""
-    with closing(sql.connect(scratch, threads=1)) as connection:
-        connection.register("source", as_stream(pieces))
+    with closing(sql.connect(scratch, threads=1)) as connection, as_stream(pieces) as source:
+        connection.register("source", source)
         yield from connection.sql(query).to_arrow_reader(BATCH_ROWS)
