@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from soc_pipeline.core.errors import StepError
+from soc_pipeline.policy.menu import Mapper
 from soc_pipeline.policy.programme import BUDGET, Goal
 from soc_pipeline.policy.question import Question
 from soc_pipeline.policy.scores import outcomes
@@ -39,7 +40,9 @@ def unpaid_plan(question: Question, best: np.ndarray) -> np.ndarray | None:
     return None
 
 
-def along_budgets(question: Question, best: np.ndarray, unpaid: np.ndarray | None) -> pd.DataFrame | None:
+def along_budgets(
+    question: Question, best: np.ndarray, unpaid: np.ndarray | None, map_each: Mapper
+) -> pd.DataFrame | None:
     """The rows of `policy_budgets`; None for a policy that minimises cost or that spends nothing."""
     policy, programme, goal = question.policy, question.programme, question.goal
     spending = Goal(programme.spending_eur_yr, setup_weight=-1)
@@ -48,12 +51,17 @@ def along_budgets(question: Question, best: np.ndarray, unpaid: np.ndarray | Non
         return None
     plans = {own: best} | ({0.0: unpaid} if unpaid is not None and policy.cost_basis == "outlay" else {})
     unlimited = programme.without(BUDGET).maximise(goal, SLIDER_GAP).choice if policy.budget_eur_yr else best
-    for budget in (multiple * own for multiple in BUDGET_MULTIPLES if multiple < 1 or policy.budget_eur_yr):
+
+    def plan_within(budget: float) -> np.ndarray | None:
         if programme.value(spending, unlimited) <= budget:
-            plans[budget] = unlimited
-            continue
+            return unlimited
         with suppress(StepError):  # the other limits may need more money
-            plans[budget] = programme.with_budget(budget).maximise(goal, SLIDER_GAP).choice
+            return programme.with_budget(budget).maximise(goal, SLIDER_GAP).choice
+        return None
+
+    others = [multiple * own for multiple in BUDGET_MULTIPLES if multiple < 1 or policy.budget_eur_yr]
+    found = zip(others, map_each(plan_within, others), strict=True)
+    plans |= {budget: choice for budget, choice in found if choice is not None}
     rows, regions, kept = [], [region for region, _ in question.menu.land.places], None
     for budget, choice in sorted(plans.items(), key=lambda plan: plan[0]):
         # Plans are solved loosely, so a cheaper one can be better by a little.

@@ -33,6 +33,7 @@ from soc_pipeline.policy.settings import Period
 
 # Gives a table's rows for one region, if it has any, with all its columns or with those named.
 Reader = Callable[[Table, str, Sequence[str] | None], pa.Table]
+Mapper = Callable[..., Iterator]  # the built-in `map`, or that of a pool of threads
 
 CELLS_AT_ONCE = 60_000  # of a matrix: few enough that the account's arrays stay in the processor's cache
 FEW_UNITS = 1_000  # for so few, opening the regions' files costs more than keeping what is in them
@@ -133,6 +134,7 @@ def load_menu(
     period: Period,
     practices_eur_ha_yr: Mapping[str, float],
     user_costs: pd.DataFrame | None,
+    map_each: Mapper,
 ) -> Menu:
     """The menu of those `simus` whose regions have rows in `option_responses`, with the study's costs."""
     if len(simus) <= FEW_UNITS:
@@ -141,11 +143,16 @@ def load_menu(
     layouts = [rows for code in codes if (rows := read(tables.OPTION_RESPONSES, code, LAYOUT_COLUMNS))]
     menu = _without_values(read, simus, period, layouts)
     costs = {} if user_costs is None else dict(list(user_costs.groupby("region")))
-    for region, units in menu.regions:
+
+    def load(region: RegionOptions, units: slice) -> None:
         options = of_period(read(tables.OPTION_RESPONSES, region.region, None), period)
         assert options
         _fill(menu, options.with_stated_costs(practices_eur_ha_yr, costs.get(region.region)), units)
-    return menu
+
+    list(map_each(load, *zip(*menu.regions, strict=True)))
+    return replace(
+        menu, values=dict(sorted(menu.values.items()))
+    )  # in one order, whichever thread came first
 
 
 def _reading_once(read: Reader) -> Reader:
@@ -218,9 +225,9 @@ def _fill(menu: Menu, options: RegionOptions, units: slice) -> None:
     """Copy one region's values into the menu's matrices, which are made when they are first needed."""
     source, crops = menu.source[units], [menu.crops.index(crop) for crop in options.crops]
     for name, array in options.values.items():
-        if name not in menu.values:
+        if name not in menu.values:  # another thread may be making it too, so only the first is kept
             crop_axis = [len(menu.crops)] if name in SPLIT_BY_CROP else []
-            menu.values[name] = np.zeros((*crop_axis, *menu.source.shape), array.dtype)
+            menu.values.setdefault(name, np.zeros((*crop_axis, *menu.source.shape), array.dtype))
         if name in SPLIT_BY_CROP:
             menu.values[name][crops, units] = _at(array, source)
         else:

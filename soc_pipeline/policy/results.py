@@ -1,5 +1,6 @@
 """Solve one policy, and make its tables and notes."""
 
+import operator
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ from soc_pipeline.core.notes import Notes
 from soc_pipeline.core.schema import Table
 from soc_pipeline.policy import budgets, comparisons, paths, scores, tables, wording
 from soc_pipeline.policy.faults import rule_problems
-from soc_pipeline.policy.menu import Reader, load_menu
+from soc_pipeline.policy.menu import Mapper, Reader, load_menu
 from soc_pipeline.policy.question import Question, best_plan, pose, value_options
 from soc_pipeline.policy.region_options import GAIN
 from soc_pipeline.policy.settings import OBJECTIVE_UNITS, PolicySettings
@@ -56,37 +57,41 @@ def solve_policy(
 ) -> PolicyResult:
     """The best plan with its account and comparisons. Raises `StepError` if no plan meets the limits."""
     policy, notes = settings.policy, Notes()
-    full_adoption = load_menu(read, simus, policy.period, settings.practices_eur_ha_yr, user_costs)
-    question = pose(value_options(full_adoption, settings), policy)
-    plan = best_plan(question)
+    unsolved: dict[str, StepError] = {}
 
     def optional(name: str, solve: Callable[[Question, np.ndarray], T]) -> T | None:
         """A comparison that cannot be solved does not take the policy's own answer with it."""
         try:
             return solve(question, plan.choice)
         except StepError as error:
-            notes.add("warning", f"There is no {name}. {error}")
+            unsolved[name] = error
             return None
 
-    unpaid = budgets.unpaid_plan(question, plan.choice)
-    account: Callable[[], _Account] = partial(_account, question, plan, unpaid, scenarios, settings.seed)
-    with ThreadPoolExecutor(1) as pool:
-        if threads > 1:  # the account and the further plans need nothing of each other
-            account = pool.submit(account).result
-        cheapest = optional("cheapest plan", comparisons.cheapest_within_margin)
-        alternatives = {
-            tables.POLICY_COMPARISONS: comparisons.compare(question, plan.choice, cheapest),
-            tables.POLICY_TRADE_OFFS: optional("trade-off curve", comparisons.trade_off),
-            tables.POLICY_BUDGETS: optional(
-                "range of budgets", partial(budgets.along_budgets, unpaid=unpaid)
-            ),
-        }
-        totals, summary, breakdowns = account()
+    with ThreadPoolExecutor(threads) as pool:
+        map_each: Mapper = pool.map if threads > 1 else map
+        menu = load_menu(read, simus, policy.period, settings.practices_eur_ha_yr, user_costs, map_each)
+        question = pose(value_options(menu, settings), policy)
+        plan = best_plan(question)
+        unpaid = budgets.unpaid_plan(question, plan.choice)
+        # The account and the further plans need nothing of each other.
+        tasks = (
+            partial(_account, question, plan, unpaid, scenarios, settings.seed),
+            partial(optional, "cheapest plan", comparisons.cheapest_within_margin),
+            partial(optional, "trade-off curve", comparisons.trade_off),
+        )
+        under_way = map_each(operator.call, tasks)
+        along_budgets = partial(budgets.along_budgets, unpaid=unpaid, map_each=map_each)
+        by_budget = optional("range of budgets", along_budgets)
+        (totals, summary, breakdowns), cheapest, trade_off = under_way
+    for name in sorted(unsolved):
+        notes.add("warning", f"There is no {name}. {unsolved[name]}")
     assignments = _assignments(question, plan.choice, cheapest)
     regions = breakdowns[tables.POLICY_REGIONS].assign(main_scenario=_main_scenarios(assignments))
     every_table = {
         **breakdowns,
-        **alternatives,
+        tables.POLICY_COMPARISONS: comparisons.compare(question, plan.choice, cheapest),
+        tables.POLICY_TRADE_OFFS: trade_off,
+        tables.POLICY_BUDGETS: by_budget,
         tables.POLICY_SUMMARY: pd.DataFrame([summary]),
         tables.ASSIGNMENTS: assignments,
         tables.POLICY_REGIONS: regions,
