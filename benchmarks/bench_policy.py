@@ -1,7 +1,7 @@
 """Policies scored by EPIC itself, and their speed at the size of Europe."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,12 +15,11 @@ from benchmarks.studies import built, scored_studies, withhold
 from soc_pipeline import allocate
 from soc_pipeline.app.demo.generate import write_demo
 from soc_pipeline.app.pipeline import STEPS
-from soc_pipeline.app.steps.policy import lake_units
+from soc_pipeline.app.steps.policy import OF_OPTIONS, lake_units, option_reader
 from soc_pipeline.app.study import Study, load_study
-from soc_pipeline.core.schema import Table
 from soc_pipeline.lake import parquet
 from soc_pipeline.lake.query import Lake
-from soc_pipeline.policy.option_tables import OPTION_PATHS, OPTION_QUANTILES, OPTION_RESPONSES
+from soc_pipeline.policy.option_tables import OPTION_RESPONSES
 from soc_pipeline.policy.region_options import OWN_COST
 from soc_pipeline.policy.results import solve_policy
 from soc_pipeline.policy.settings import PolicySettings
@@ -136,9 +135,9 @@ def _at_scale(folder: Path, regions: int) -> Iterator[Row]:
     lake = built(small, folder / "two/lake", "summary", POLICY_STEPS)
     simus = copies(lake, folder / "copies", regions)
     scenarios = lake.sql("select * from scenarios")
-
-    def read(table: Table, region: str, columns: Sequence[str] | None) -> pa.Table:
-        return parquet.read([folder / "copies" / parquet.file_name(table, region)], columns)
+    read = option_reader(
+        {table: sorted((folder / "copies/tables" / table.name).iterdir()) for table in OF_OPTIONS}
+    )
 
     for policy in small.policies:
         totals = {name: getattr(policy, name) for name in ("budget_eur_yr", "target_t_c")}
@@ -167,7 +166,7 @@ def copies(lake: Lake, folder: Path, regions: int) -> pd.DataFrame:
         simus.append(
             own.assign(region=region, country=country, simu_id=own.simu_id + shift, cropland_ha=area_ha)
         )
-        for table in (OPTION_RESPONSES, OPTION_QUANTILES, OPTION_PATHS):
+        for table in OF_OPTIONS:
             rows = lake.arrow(table.name, code)
             changed = {"region": [region] * len(rows)}
             if table is OPTION_RESPONSES:

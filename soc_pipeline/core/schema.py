@@ -29,7 +29,8 @@ class Table:
     columns: tuple[Column, ...]
     regional: bool = False  # one file per region
     extra: str = ""  # describes further columns that the study names; if empty, there are none
-    compressed: bool = True  # False halves the time to read a large table that steps read again and again
+    # Each row holds whole arrays that steps read again and again, so it is stored uncompressed and by itself.
+    array_rows: bool = False
     rounded: bool = False  # its numbers come from users' files and repeat, so they are stored as dictionaries
 
     def __getitem__(self, name: str) -> Column:

@@ -46,6 +46,11 @@ def read_as_stored(
     return pa.concat_tables(pieces, promote_options="default")
 
 
+def read_row(path: Path, row: int) -> pa.Table:
+    """One row of a table that has `array_rows`. The others are not decoded."""
+    return pq.ParquetFile(path, pre_buffer=False).read_row_group(row, use_threads=False)
+
+
 def write(table: Table, rows: pa.Table | pd.DataFrame, path: Path, simus: pa.Table | None = None) -> dict:
     """Write equal rows as equal bytes. Returns facts about the rows, for the record and the checks.
 
@@ -58,13 +63,13 @@ def write(table: Table, rows: pa.Table | pd.DataFrame, path: Path, simus: pa.Tab
     with pq.ParquetWriter(
         path,
         data.schema,
-        compression="snappy" if table.compressed else "none",
+        compression="none" if table.array_rows else "snappy",
         use_dictionary=table.rounded or labels,
         dictionary_pagesize_limit=_DICTIONARY_BYTES,
         write_statistics=labels,
         store_schema=False,
     ) as writer:
-        writer.write_table(data)
+        writer.write_table(data, row_group_size=1 if table.array_rows else None)
         writer.add_key_value_metadata(data.schema.metadata or {})
     return {
         "rows": len(data),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
@@ -31,12 +32,17 @@ from soc_pipeline.policy.region_options import (
 )
 from soc_pipeline.policy.settings import Period
 
-# Gives a table's rows for one region, if it has any, with all its columns or with those named.
-Reader = Callable[[Table, str, Sequence[str] | None], pa.Table]
 Mapper = Callable[..., Iterator]  # the built-in `map`, or that of a pool of threads
 
 CELLS_AT_ONCE = 60_000  # of a matrix: few enough that the account's arrays stay in the processor's cache
 FEW_UNITS = 1_000  # for so few, opening the regions' files costs more than keeping what is in them
+
+
+class OptionReader(Protocol):
+    def __call__(
+        self, table: Table, region: str, columns: Sequence[str] | None = None, row: int | None = None
+    ) -> pa.Table:
+        """A table's rows for one region, if it has any. They include these `columns` and this `row`."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,7 @@ class Menu:
     # Where the values come from: each region without its own, and the units that it has in the menu.
     regions: Sequence[tuple[RegionOptions, slice]]
     source: np.ndarray  # (units, options): a position in the region's flattened arrays
-    read: Reader
+    read: OptionReader
 
     def per_ha(self, name: str, choice: np.ndarray | None = None) -> np.ndarray:
         """A column for every option, or for each unit's chosen one."""
@@ -95,7 +101,7 @@ class Menu:
         """The same options under each of these climates. They are unknown in a region that lacks one."""
         menus = [replace(self, values={}, period=replace(self.period, climate=name)) for name in climates]
         for region, units in self.regions if climates else ():
-            rows = self.read(tables.OPTION_RESPONSES, region.region, None)
+            rows = self.read(tables.OPTION_RESPONSES, region.region)
             for menu in menus:
                 unknown = replace(region, values={GAIN: np.full(region.available.shape, np.nan)})
                 _fill(menu, of_period(rows, menu.period) or unknown, units)
@@ -105,7 +111,7 @@ class Menu:
         """With the values of `option_quantiles` for this confidence in place of its own."""
         menu = replace(self, values={})
         for region, units in self.regions:
-            rows = self.read(tables.OPTION_QUANTILES, region.region, None)
+            rows = self.read(tables.OPTION_QUANTILES, region.region)
             own, cells = matching_rows(rows, region.keys | {"confidence": confidence}), row_cells(region)
             values = {}
             for column in tables.QUANTILE_VALUES:
@@ -129,7 +135,7 @@ class Menu:
 
 
 def load_menu(
-    read: Reader,
+    read: OptionReader,
     simus: pd.DataFrame,
     period: Period,
     practices_eur_ha_yr: Mapping[str, float],
@@ -145,7 +151,7 @@ def load_menu(
     costs = {} if user_costs is None else dict(list(user_costs.groupby("region")))
 
     def load(region: RegionOptions, units: slice) -> None:
-        options = of_period(read(tables.OPTION_RESPONSES, region.region, None), period)
+        options = of_period(read(tables.OPTION_RESPONSES, region.region, row=region.row), period)
         assert options
         _fill(menu, options.with_stated_costs(practices_eur_ha_yr, costs.get(region.region)), units)
 
@@ -155,17 +161,19 @@ def load_menu(
     )  # in one order, whichever thread came first
 
 
-def _reading_once(read: Reader) -> Reader:
+def _reading_once(read: OptionReader) -> OptionReader:
     """A reader that keeps each region's `option_responses`, which a policy asks for three times."""
 
     @cache
     def kept(region: str) -> pa.Table:
-        rows = read(tables.OPTION_RESPONSES, region, None)
+        rows = read(tables.OPTION_RESPONSES, region)
         # A copy, since the buffers that Parquet is decoded into are many times as large as a small region.
         batches = [pa.ipc.read_record_batch(each.serialize(), rows.schema) for each in rows.to_batches()]
         return pa.Table.from_batches(batches, rows.schema)
 
-    def read_once(table: Table, region: str, columns: Sequence[str] | None) -> pa.Table:
+    def read_once(
+        table: Table, region: str, columns: Sequence[str] | None = None, row: int | None = None
+    ) -> pa.Table:
         if table is not tables.OPTION_RESPONSES:
             return read(table, region, columns)
         return kept(region).select(columns) if columns else kept(region)
@@ -173,7 +181,9 @@ def _reading_once(read: Reader) -> Reader:
     return read_once
 
 
-def _without_values(read: Reader, simus: pd.DataFrame, period: Period, layouts: Sequence[pa.Table]) -> Menu:
+def _without_values(
+    read: OptionReader, simus: pd.DataFrame, period: Period, layouts: Sequence[pa.Table]
+) -> Menu:
     """A menu that has a place for each unit and option of these regions' rows of `option_responses`."""
     regions = [region for rows in layouts if (region := of_period(rows, period))]
     climates = _union(rows["climate"].to_pylist() for rows in layouts)

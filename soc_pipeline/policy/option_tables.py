@@ -145,7 +145,7 @@ OPTION_RESPONSES = Table(
         *(replace(column, type=pa.list_(column.type), optional=True) for column in _ARRAYS),
     ),
     extra=f"`{CHANGE_PREFIX}<flow>`: the yearly change per hectare in each flow that the simulator gives.",
-    compressed=False,
+    array_rows=True,
 )
 
 OPTIONS = Table(

@@ -47,6 +47,7 @@ class RegionOptions:
     available: np.ndarray
     crops: Sequence[str]
     values: Values  # with the gain after the period's own uptake, if it has one
+    row: int = 0  # its position among the rows from which it was read
 
     @property
     def keys(self) -> dict[str, Any]:
@@ -111,6 +112,7 @@ def of_period(rows: pa.Table, period: Period) -> RegionOptions | None:
         numbers("available").reshape(shape),
         crops,
         values,
+        row,
     )
 
 

@@ -23,7 +23,7 @@ from soc_pipeline.core.notes import Notes
 from soc_pipeline.core.schema import Table
 from soc_pipeline.policy import budgets, comparisons, paths, scores, tables, wording
 from soc_pipeline.policy.faults import rule_problems
-from soc_pipeline.policy.menu import Mapper, Reader, load_menu
+from soc_pipeline.policy.menu import Mapper, OptionReader, load_menu
 from soc_pipeline.policy.question import Question, best_plan, pose, value_options
 from soc_pipeline.policy.region_options import GAIN
 from soc_pipeline.policy.settings import OBJECTIVE_UNITS, PolicySettings
@@ -48,7 +48,7 @@ class _Account(NamedTuple):
 
 
 def solve_policy(
-    read: Reader,
+    read: OptionReader,
     simus: pd.DataFrame,
     scenarios: pd.DataFrame,
     user_costs: pd.DataFrame | None,

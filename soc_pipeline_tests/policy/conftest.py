@@ -163,7 +163,7 @@ def solve():
         settings = PolicySettings(Policy(name="p", **policy), NO_PRICES, {}, accounting, 0)
         with nullcontext() if curves else without_curves():
             result = solve_policy(
-                lambda table, region, _: lake[region][table], simus, scenarios, None, settings, threads
+                lambda table, region, *_, **__: lake[region][table], simus, scenarios, None, settings, threads
             )
         return as_attributes(result)
 

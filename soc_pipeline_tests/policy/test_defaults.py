@@ -23,7 +23,7 @@ DRY = {"direct_n2o_share": 0.005, "volatilised_n2o_share": 0.005, "leached_share
 def solved(lake, accounting=None, **policy):
     units, scenarios = lake_units(lake), lake.sql("select * from scenarios")
 
-    def read(table, region, columns):
+    def read(table, region, columns=None, row=None):
         return lake.arrow(table.name, region, columns)
 
     settings = PolicySettings(Policy(name="p", **policy), Prices(), {}, Accounting(**accounting or {}), 0)

@@ -1,7 +1,9 @@
 """From the regions' responses to options, and from options to each policy's plan."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 import pyarrow as pa
@@ -29,8 +31,11 @@ from soc_pipeline.simulation.tables import SCENARIO_COSTS
 from soc_pipeline.sources.crops.tables import CROP_AREAS
 from soc_pipeline.sources.readers.paths import unfolded
 
+if TYPE_CHECKING:
+    from soc_pipeline.policy.menu import OptionReader
+
 ACCOUNT_TABLES = (SIMUS, SIMU_WETNESS, SIMULATOR_ERRORS)  # what `job_units` and `job_accounting` read
-_OF_OPTIONS = (OPTION_RESPONSES, OPTION_QUANTILES, OPTION_PATHS)  # what a policy reads of each region
+OF_OPTIONS = (OPTION_RESPONSES, OPTION_QUANTILES, OPTION_PATHS)  # what a policy reads of each region
 _WITH_CROPS = (CROP_AREAS, HARVESTS, HYPERCUBE)
 
 AGREES_WITH_EPIC = Check(
@@ -190,18 +195,25 @@ def options(job: Job, settings: OptionSettings) -> None:
         job.write(OPTIONS, priced_options(job.arrow(OPTION_RESPONSES), units, costs, settings))
 
 
+def option_reader(files: Mapping[Table, Sequence[Path]]) -> "OptionReader":
+    """Reads a region's options from among these files of each table."""
+    paths = {(table.name, path.stem): path for table in files for path in files[table]}
+
+    def read(
+        table: Table, region: str, columns: Sequence[str] | None = None, row: int | None = None
+    ) -> pa.Table:
+        if (path := paths.get((table.name, parquet.safe_name(region)))) is None:
+            return table.arrow.empty_table()
+        return parquet.read([path], columns) if row is None else parquet.read_row(path, row)
+
+    return read
+
+
 def policies(job: Job, settings: PolicySettings) -> None:
     """The best scenario for each SimU within a policy's limits, with its account and comparisons."""
     from soc_pipeline.policy.results import solve_policy
 
-    files = {
-        (table.name, path.stem): path for table in _OF_OPTIONS if job.has(table) for path in job.files(table)
-    }
-
-    def read(table: Table, region: str, columns: Sequence[str] | None) -> pa.Table:
-        path = files.get((table.name, parquet.safe_name(region)))
-        return parquet.read([path], columns) if path else table.arrow.empty_table()
-
+    read = option_reader({table: job.files(table) for table in OF_OPTIONS if job.has(table)})
     if not job.has(OPTION_RESPONSES):
         raise StepError("No region has both a model and its baseline among the simulated scenarios.")
     settings = replace(settings, accounting=job_accounting(job, settings.accounting))
@@ -315,11 +327,11 @@ STEPS: tuple[Step, ...] = (
         "summary",
         policies,
         writes=POLICY_TABLES,
-        reads=(*_OF_OPTIONS, SCENARIOS, USER_COSTS, *ACCOUNT_TABLES),
+        reads=(*OF_OPTIONS, SCENARIOS, USER_COSTS, *ACCOUNT_TABLES),
         when=_has_policies,
         settings=_policy_settings,
         parts=lambda study: [policy.name for policy in study.policies],
         checks=(AGREES_WITH_EPIC,),
-        own_rows_of=_OF_OPTIONS,
+        own_rows_of=OF_OPTIONS,
     ),
 )
