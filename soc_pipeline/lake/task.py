@@ -1,6 +1,7 @@
 """One job, packed so that any process can run it."""
 
 import errno
+import gc
 import os
 import shutil
 import time
@@ -59,6 +60,9 @@ def run_task(task: Task) -> Outcome:
         return Record(task.step, task.part, error=message, trace=traceback.format_exc()), job.folder
     finally:
         shutil.rmtree(job.folder / "scratch", ignore_errors=True)
+        # Python collects by the number of new objects, so a few that refer to each other could keep each
+        # region's arrays for hundreds of jobs. Only the young are looked at, which takes no time.
+        gc.collect(1)
         if not task.is_regional:  # the next region will need as much as this one
             process.return_free_memory()
     outputs = {}

@@ -240,7 +240,9 @@ class _Ingestion:
         region, size = self.regions[number], buffer.rows[number]
         # In a list, so that the worker can take the only reference and free the rows early.
         self.working.append((region, size, pool.submit(self._write, region, [buffer.pop(number)])))
-        while len(self.working) >= self.writer.threads or sum(n for _, n, _ in self.working) > _ROWS_IN_WORK:
+        # Reading is quick beside assembling, so it gets no core of its own unless there is only one.
+        most = self.writer.threads if self.writer.threads > 1 else 0
+        while len(self.working) > most or sum(n for _, n, _ in self.working) > _ROWS_IN_WORK:
             self._finish_oldest()
 
     def _finish_oldest(self) -> None:
