@@ -17,7 +17,8 @@ from numpy.typing import ArrayLike
 from soc_pipeline.core.errors import InputError
 from soc_pipeline.soil_models.drivers import MONTHS, CarbonInput, OrganicMatter
 
-SHOOT_C_SHARE, ROOT_C_SHARE = 0.44, 0.40  # of dry matter
+# Of dry matter. AMG's table of plants (parameters_PLANT.csv in inrae/AMG_base) gives these for every crop.
+SHOOT_C_SHARE, ROOT_C_SHARE = 0.44, 0.40
 ROOTS_WITH_EXUDATES = 1.65  # times the roots that are found at harvest
 ROOT_HUMIFICATION = 0.40
 HARVEST_MONTH, AMENDMENT_MONTH, COVER_CROP_END_MONTH = 8, 9, 11
@@ -119,13 +120,13 @@ COVER_CROPS = {
 }
 
 AMENDMENTS = {
-    "manure": OrganicMatter(0.64, *_CATTLE_MANURE, processed=True, c_kg_t_fresh=83),  # of cattle
-    "slurry": OrganicMatter(0.45, *_CATTLE_MANURE, processed=True, c_kg_t_fresh=30),  # of cattle
-    "pig_slurry": OrganicMatter(0.55, *_PIG_MANURE, processed=True, c_kg_t_fresh=17),
-    "compost": OrganicMatter(0.77, *_CATTLE_MANURE, processed=True, c_kg_t_fresh=147),  # green and biowaste
-    "manure_compost": OrganicMatter(0.71, *_CATTLE_MANURE, processed=True, c_kg_t_fresh=105),
-    "sludge": OrganicMatter(0.46, *_CATTLE_MANURE, processed=True, c_kg_t_fresh=50),  # dewatered sewage
-    "digestate": OrganicMatter(0.66, *_CATTLE_MANURE, processed=True, c_kg_t_fresh=35),  # of farm residues
+    "manure": OrganicMatter(0.64, *_CATTLE_MANURE, processed=True),  # of cattle
+    "slurry": OrganicMatter(0.45, *_CATTLE_MANURE, processed=True),  # of cattle
+    "pig_slurry": OrganicMatter(0.55, *_PIG_MANURE, processed=True),
+    "compost": OrganicMatter(0.77, *_CATTLE_MANURE, processed=True),  # green and biowaste
+    "manure_compost": OrganicMatter(0.71, *_CATTLE_MANURE, processed=True),
+    "sludge": OrganicMatter(0.46, *_CATTLE_MANURE, processed=True),  # dewatered sewage
+    "digestate": OrganicMatter(0.66, *_CATTLE_MANURE, processed=True),  # of farm residues
     "straw": CROPS["spring barley"].shoots,
     # No values were found for these three. They borrow those of ryegrass, green-waste compost and straw.
     "green_manure": COVER_CROPS["ryegrass"].shoots,

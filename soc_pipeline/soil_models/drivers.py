@@ -43,7 +43,6 @@ class OrganicMatter:
     lignin_share: float  # IPCC: of dry matter
     n_share: float  # IPCC: of dry matter
     processed: bool = False  # already digested or decayed, like manure and compost
-    c_kg_t_fresh: float | None = None  # of an amendment as it is spread
 
 
 @dataclass(frozen=True)

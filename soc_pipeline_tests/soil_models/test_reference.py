@@ -8,7 +8,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 from soc_pipeline.soil_models import (
-    AMENDMENTS,
     CROPS,
     CarbonInput,
     FieldManagement,
@@ -66,7 +65,7 @@ def test_amg_gives_inraes_inputs_and_stocks_from_yields(reference, treatment, la
     tmean_c = np.array([round(value, 1) for value in weather.T_mean])
     balance_mm = (weather.Rainfall - weather.PET).round().to_numpy()
     inputs = [
-        amendment_input("manure", managed.EOM_dose_1.fillna(0) * AMENDMENTS["manure"].c_kg_t_fresh / 1000)
+        amendment_input("manure", managed.EOM_dose_1.fillna(0) * 0.083)  # t C in a t of cattle manure
     ]
     for crop_type, crop in set(zip(managed.Crop_type, managed.Crop_name, strict=True)):
         dry_yield = managed.Yield * (1 - managed.Hum / 100) * (managed.Crop_name == crop)
