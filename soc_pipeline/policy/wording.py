@@ -13,6 +13,7 @@ from soc_pipeline.policy.settings import QUANTITIES, Policy, TotalLimit
 # The topics of a policy's two notes of kind `result`.
 HEADLINE, GROUNDS = "headline", "grounds"
 
+CHANGE_IN = "change in "  # how the words for a relative change begin
 SMALLEST_CHANGE_PCT = 0.05  # less would print as zero
 # A break-even is worth saying only if a real leakage could reach it, in t CO2e per t: a judgement.
 PLAUSIBLE_LEAKAGE = {"lost grain": 3, "diverted straw": 1.5}
@@ -79,10 +80,11 @@ def headline(summary: pd.Series) -> str:
 def gain(summary: pd.Series) -> str:
     last_year = int(summary.start_year + summary.horizon_years - 1)
     climate = "the mean of the climates" if summary.climate == MEAN_CLIMATE else summary.climate
+    uptake = f", with uptake spread over {int(summary.uptake_years)} years" * int(summary.uptake_years > 1)
     return (
         f"{'Loses' if summary.soc_gain_t_c < 0 else 'Gains'} {rounded(abs(summary.soc_gain_t_c))} t C on "
         f"{100 * summary.treated_area_ha / summary.area_ha:.3g} % of cropland in "
-        f"{int(summary.start_year)}-{last_year}, under {climate}."
+        f"{int(summary.start_year)}-{last_year}, under {climate}{uptake}."
     )
 
 
@@ -181,11 +183,24 @@ def against_one_rule(comparisons: pd.DataFrame, summary: pd.Series) -> str:
 def _limit(limit: TotalLimit) -> list[str]:
     quantity = QUANTITIES[limit.quantity]
     each = f" in each {limit.per}" if limit.per else ""
-    return [
-        f"{quantity.words} {side} {_by_place(cap, quantity.unit)}{'' if isinstance(cap, dict) else each}"
-        for side, cap in (("at most", limit.at_most), ("at least", limit.at_least))
-        if cap is not None
-    ]
+    phrases = []
+    for side, cap in (("at most", limit.at_most), ("at least", limit.at_least)):
+        if isinstance(cap, dict):
+            phrases.append(f"{quantity.words} {side} {_by_place(cap, quantity.unit)}")
+        elif cap is not None and quantity.words.startswith(CHANGE_IN):
+            phrases.append(_rise_or_fall(quantity.words.removeprefix(CHANGE_IN), side, cap) + each)
+        elif cap is not None:
+            phrases.append(f"{quantity.words} {side} {_exact(cap)}{quantity.unit}{each}")
+    return phrases
+
+
+def _rise_or_fall(what: str, side: str, pct: float) -> str:
+    """A change of at least -1 % is a fall of at most 1 %."""
+    if pct == 0:
+        return f"no {'rise' if side == 'at most' else 'fall'} in {what}"
+    if pct > 0:
+        return f"{what} up by {side} {_exact(pct)} %"
+    return f"{what} down by {'at least' if side == 'at most' else 'at most'} {_exact(-pct)} %"
 
 
 def _by_place(setting: float | dict[str, float], unit: str) -> str:

@@ -243,11 +243,18 @@ def test_limits_in_words():
         name="p",
         budget_eur_yr=2e6,
         max_n_kg_ha={"NL": 170, "default": 200},
-        limits=[{"quantity": "grain_change_pct", "at_least": -1, "per": "country"}],
+        limits=[
+            {"quantity": "grain_change_pct", "at_least": -1, "per": "country"},
+            {"quantity": "n_change_pct", "at_most": -20},
+            {"quantity": "straw_change_pct", "at_least": 0, "at_most": 5},
+        ],
     )
     assert wording.limits(policy) == [
         "outlay at most 2,000,000 EUR a year",
-        "change in harvests at least -1 % in each country",
+        "harvests down by at most 1 % in each country",
+        "synthetic N down by at least 20 %",
+        "straw removed up by at most 5 %",
+        "no fall in straw removed",
         "N rate at most 170 kg/ha in NL, 200 kg/ha elsewhere",
     ]
 

@@ -70,6 +70,7 @@ def test_round_millions_are_written_in_words_and_exact_ones_stay():
     assert wording.typeset("from -53,500,000 to 1,200,000,000 t, of 1,234,567 or 900,000") == (
         f"from {wording.MINUS}53.5 million to 1.20 billion t, of 1,234,567 or 900,000"
     )
+    assert wording.typeset("Their 30,802,877 ha of arable land") == "Their 30.8 million ha of arable land"
 
 
 def test_signs_are_written_one_way_and_names_stay_as_typed():

@@ -24,6 +24,13 @@ def check_comparison(page, lake):
     assert_allclose(numbers(table, "Outlay"), policies.outlay_eur_yr, rtol=ROUNDING)
     ends = [list(map(value, lines[1].split(" to "))) for lines in column(table, "Net benefit")]
     assert_allclose(ends, policies[["net_q05_t_co2e", "net_q95_t_co2e"]], rtol=ROUNDING)
+    harvests = [value(lines[1].removeprefix("harvests ")) for lines in column(table, "Cropland changed")]
+    assert_allclose(harvests, policies.grain_change_pct, atol=0.05)
+    cost = re.search(
+        r"farms is (.*) EUR a year .*val (.*) to (.*)\).* to (.*) EUR", page.inner_text("#answer")
+    )
+    expected = policies[["cost_eur_yr", "cost_q05_eur_yr", "cost_q95_eur_yr", "present_outlay_eur"]].iloc[0]
+    assert_allclose(list(map(value, cost.groups())), expected, rtol=ROUNDING)
     commonest = lake.sql("""
         select policy, arg_max(scenario, area) as scenario
         from (select policy, scenario, sum(area_ha) as area from assignments where treated group by all)
@@ -90,7 +97,7 @@ def check_sorting(page, lake):
 
 def check_card(page):
     card = page.locator("article", has_text="best-for-climate").inner_text()
-    assert "change in harvests at least \N{MINUS SIGN}1 % in each country" in card.replace("\xa0", " ")
+    assert "harvests down by at most 1 % in each country" in card.replace("\xa0", " ")
 
 
 def check_trial(page, lake):

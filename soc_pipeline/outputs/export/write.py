@@ -8,12 +8,13 @@ from threadpoolctl import threadpool_limits
 from soc_pipeline.core.errors import InputError, some
 from soc_pipeline.lake.publishing import PublishedFolder
 from soc_pipeline.lake.query import Lake
+from soc_pipeline.lake.upkeep import EXPORT_RECORD
 from soc_pipeline.outputs.export import gams
 from soc_pipeline.outputs.export.gather import ExportedStudy, gathered
 from soc_pipeline.outputs.export.iamc import write_iamc
 from soc_pipeline.outputs.export.sheets import Contents
 
-RECORD, README = "soc_export.json", "soc_readme.txt"
+README = "soc_readme.txt"
 _MODEL = ("coefficients", "covariates", "sites")
 FILES = {
     "gams": (*(f"soc_{name}.gms" for name in ("sets", "responses", "units", *_MODEL)), gams.LABELS),
@@ -32,7 +33,7 @@ def write_export(study: ExportedStudy, folder: Path, formats: Collection[str], m
         raise InputError(f"Choose formats among {some(FILES)}, not {list(formats)}.")
     if "gdx" in formats:
         import soc_pipeline.outputs.export.gdx  # noqa: F401 (refuses at once if GAMS's packages are missing)
-    target = PublishedFolder(Path(folder), RECORD)
+    target = PublishedFolder(Path(folder), EXPORT_RECORD)
     wanted = [README, *(name for each in formats for name in FILES[each])]
     with target.drafting(wanted) as drafts, threadpool_limits(1):
         with gathered(study, drafts, by_simu=set(formats) != {"iamc"}, by_zone="iamc" in formats) as contents:

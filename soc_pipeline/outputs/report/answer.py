@@ -10,13 +10,13 @@ from soc_pipeline.core.errors import some
 from soc_pipeline.core.text import chance
 from soc_pipeline.evidence.tables import LITERATURE_CHECK
 from soc_pipeline.lake.notes import NOTES
-from soc_pipeline.outputs.report import charts, evidence, policies
+from soc_pipeline.outputs.report import cards, charts, evidence, policies
 from soc_pipeline.outputs.report.alternatives import GAIN_WITH_INTERVAL, NET_WITH_INTERVAL, OUTCOMES
 from soc_pipeline.outputs.report.blocks import Block, Facts, Field, Figure, Listing, label
 from soc_pipeline.outputs.report.charts import Chart
 from soc_pipeline.outputs.report.maps import PANELS_IN_HALF_A_PAGE, change_map
 from soc_pipeline.outputs.report.results import Results
-from soc_pipeline.outputs.report.wording import TONNES, amount, count, percent, span, typeset
+from soc_pipeline.outputs.report.wording import TONNES, amount, change, count, percent, span, typeset
 from soc_pipeline.policy.option_tables import MEAN_CLIMATE
 from soc_pipeline.policy.tables import POLICY_CLIMATES, POLICY_REGIONS, POLICY_UNCERTAINTY
 from soc_pipeline.trials.tables import TRIAL_SUMMARY, trial_topic
@@ -48,6 +48,10 @@ def _table(results: Results, summaries: pd.DataFrame) -> Listing:
             commonest=[_commonest_change(results, name) for name in summaries.policy],
             chance=summaries.net_positive_probability.where(summaries.treated_units > 0),
             share=summaries.treated_area_ha / summaries.area_ha,
+            harvests=[
+                f"harvests {change(pct)}" if pd.notna(pct) else "" for pct in summaries.grain_change_pct
+            ],
+            uptake=[f"{years}-year phase-in" if years > 1 else "" for years in summaries.uptake_years],
             other=summaries.farm_emissions_t_co2e + summaries.elsewhere_emissions_t_co2e,
         ),
         (
@@ -59,10 +63,10 @@ def _table(results: Results, summaries: pd.DataFrame) -> Listing:
             Field("soil_removal_t_co2e", "Soil removals", TONNES, amount),
             Field("other", "Other emissions", TONNES, amount),
             GAIN_WITH_INTERVAL,
-            Field("share", "Cropland changed", show=percent),
-            label("years", "Years"),
+            Field("share", "Cropland changed", show=percent, remark="harvests"),
+            replace(label("years", "Years"), remark="uptake"),
         ),
-        "Tonnes are totals over the years, and small figures are 90 % intervals. Soil removals leave out "
+        "Tonnes are totals over the years, and the ranges are 90 % intervals. Soil removals leave out "
         "carbon that only moves between fields. The net benefit is soil removals less other emissions, on "
         "farms and elsewhere. Outlay compensates the farms that lose money, so the tonnes bought leave out "
         "changes that pay for themselves. All is simulated by "
@@ -106,6 +110,7 @@ def _facts(results: Results) -> Iterator[tuple[str, str]]:
         doubt = largest_doubt(results.where(POLICY_UNCERTAINTY, policy=first.policy))
         yield f"How sure is {subject}?", typeset(doubt)
         yield f"What does {subject} give, and when?", _path(results, first)
+        yield f"What does {subject} cost?", cards.cost(results, first)
     yield "Warnings", _first_of(results.notes("warning", step="policies"))
     contradictions = results.on_topic("simulator_error", kind="warning")
     yield "Against field evidence", _joined(_literature(results), evidence.summary(results), *contradictions)

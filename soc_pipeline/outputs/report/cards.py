@@ -7,10 +7,10 @@ import pandas as pd
 from soc_pipeline.lake.notes import NOTES
 from soc_pipeline.outputs.report.blocks import Card, Facts, Heading, Text
 from soc_pipeline.outputs.report.results import Results
-from soc_pipeline.outputs.report.wording import amount, count, typeset
+from soc_pipeline.outputs.report.wording import amount, capitalised, count, typeset
 from soc_pipeline.policy import wording
 from soc_pipeline.policy.settings import Policy
-from soc_pipeline.policy.tables import POLICY_COMPARISONS, POLICY_REGIONS
+from soc_pipeline.policy.tables import POLICY_COMPARISONS, POLICY_PATHS, POLICY_REGIONS
 
 MOST_NAMED = 3
 
@@ -34,14 +34,30 @@ def blocks(results: Results) -> Iterator[Card]:
 
 def _facts(results: Results, policy: Policy, summary: pd.Series) -> Iterator[tuple[str, str]]:
     limits = "; ".join(wording.limits(policy)) or "none"
-    yield "Limits", f"{limits[0].upper()}{limits[1:]}."
+    yield "Limits", f"{capitalised(limits)}."
     if summary.treated_units:
         comparisons = results.where(POLICY_COMPARISONS, policy=policy.name)
+        comparisons = comparisons.assign(scenario=comparisons.scenario.map(results.name, na_action="ignore"))
         yield "What", _what(results, policy.name)
         yield "Where", _where(results, policy.name)
+        yield "Cost", cost(results, summary)
         yield "Nearly as good, for less", wording.cheaper_plan(comparisons)
         yield "Against one rule for all", wording.against_one_rule(comparisons, summary)
         yield "What it rests on", wording.grounds(summary)
+
+
+def cost(results: Results, summary: pd.Series) -> str:
+    """The whole outlay, and how sure the cost is."""
+    if not summary.treated_units or pd.isna(summary.cost_eur_yr):
+        return ""
+    text = f"Net of savings, the cost to farms is {amount(summary.cost_eur_yr, 'EUR a year')}"
+    if summary.cost_q05_eur_yr < summary.cost_q95_eur_yr:
+        text += f" (90 % interval {amount(summary.cost_q05_eur_yr)} to {amount(summary.cost_q95_eur_yr)})"
+    if (outlay_eur := results.where(POLICY_PATHS, policy=summary.policy).outlay_eur.max()) > 0:
+        text += (
+            f". The outlay adds up to {amount(outlay_eur, 'EUR')} in {count(summary.horizon_years, 'year')}"
+        )
+    return typeset(f"{text}.")
 
 
 def _what(results: Results, policy: str) -> str:
@@ -51,7 +67,8 @@ def _what(results: Results, policy: str) -> str:
     steps = [f"{results.described(name)} on {amount(area, 'ha')}" for name, area in areas[:most].items()]
     if len(rest := areas[most:]):
         steps.append(f"{count(len(rest), 'other practice')} on {amount(rest.sum(), 'ha')}")
-    return "; ".join(steps) + "."
+    text = "; ".join(steps)
+    return f"{capitalised(text) if results.study.is_built_in else text}."
 
 
 def _where(results: Results, policy: str) -> str:

@@ -13,7 +13,7 @@ from soc_pipeline.outputs.report.blocks import Block, Choice, Field, Figure, Fol
 from soc_pipeline.outputs.report.charts import Chart
 from soc_pipeline.outputs.report.maps import change_map, practice_map
 from soc_pipeline.outputs.report.results import Results
-from soc_pipeline.outputs.report.wording import TONNES, amount, count, typeset
+from soc_pipeline.outputs.report.wording import TONNES, amount, capitalised, count, typeset
 from soc_pipeline.policy import tables
 
 CHOSEN = "Chosen practice"  # the title of its still
@@ -108,7 +108,7 @@ def _doubts(results: Results, summary: pd.Series) -> Iterator[Figure]:
     sources = results.where(tables.POLICY_UNCERTAINTY, policy=summary.policy)
     shown = sources[sources.variance_share >= SMALLEST_SHARE].sort_values("variance_share", ascending=False)
     if len(shown):
-        names = [typeset(words[0].upper() + words[1:]) for words in shown.source.replace(DOUBTS)]
+        names = [typeset(capitalised(words)) for words in shown.source.replace(DOUBTS)]
         bars = charts.unlisted(charts.bars(names, 100 * shown.variance_share, summary.policy))
         yield Figure(
             f"What the doubt is made of: {summary.policy}",
@@ -174,11 +174,15 @@ def _climates(results: Results, summary: pd.Series) -> Iterator[Listing]:
         yield Listing("The same plan under each climate", climates, fields, wide=False)
 
 
+def commonest_change(results: Results) -> Field:
+    return Field("main_scenario", "Commonest change", show=results.name, is_text=True)
+
+
 def _by_region(results: Results, summary: pd.Series) -> Listing:
     return Listing(
         "By region",
         results.named(results.where(tables.POLICY_REGIONS, policy=summary.policy)),
-        (label("name", "Region"), label("main_scenario", "Commonest change"), *OUTCOMES.values()),
+        (label("name", "Region"), commonest_change(results), *OUTCOMES.values()),
         f"Tonnes are totals over {count(summary.horizon_years, 'year')}. {alternatives.NO_COST_PER_TONNE}",
         folded=True,
     )

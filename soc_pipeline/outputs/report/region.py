@@ -10,7 +10,7 @@ from soc_pipeline.contracts.hypercube import SCENARIOS
 from soc_pipeline.lake.notes import NOTES
 from soc_pipeline.metamodel import tables
 from soc_pipeline.outlook.tables import BASELINE_PERIODS, BASELINE_YEARS
-from soc_pipeline.outputs.report import baseline, charts, held_out, models
+from soc_pipeline.outputs.report import baseline, charts, held_out, models, policies
 from soc_pipeline.outputs.report.alternatives import NET_WITH_INTERVAL, OUTCOMES
 from soc_pipeline.outputs.report.blocks import Block, Choice, Figure, Fold, Listing, Picker, Text, label
 from soc_pipeline.outputs.report.charts import Chart
@@ -57,13 +57,9 @@ def blocks(results: Results) -> Iterator[Block]:
 
 def _policies(results: Results) -> Listing:
     outcomes = (OUTCOMES[name] for name in ("outlay_eur_yr", "soc_gain_t_c", "treated_area_ha"))
-    fields = (
-        label("policy", "Policy"),
-        NET_WITH_INTERVAL,
-        *outcomes,
-        label("main_scenario", "Commonest change"),
-    )
-    return Listing("What each policy does here", results.of_offered(POLICY_REGIONS), fields, picker="region")
+    fields = (label("policy", "Policy"), NET_WITH_INTERVAL, *outcomes, policies.commonest_change(results))
+    in_the_studys_order = results.policies[["policy"]].merge(results.of_offered(POLICY_REGIONS))
+    return Listing("What each policy does here", in_the_studys_order, fields, picker="region")
 
 
 def _warnings(results: Results) -> Iterator[Choice]:

@@ -121,13 +121,16 @@ class Results:
         own = self.adopted[self.adopted.policy == policy]
         return own.groupby("practice").area_ha.sum().sort_values(ascending=False)
 
+    def name(self, practice: str) -> str:
+        """A scenario as the runs name it. A built-in one's name is written as words."""
+        return practice.replace("_", " ") if self.study.is_built_in else practice
+
     def meaning(self, practice: str) -> str:
         """A scenario in words, as far as they are known. A built-in practice's name says what it is."""
-        if self.study.is_built_in:
-            return practice.replace("_", " ")
-        return self.overview.scenarios.get(practice) or practice
+        known = None if self.study.is_built_in else self.overview.scenarios.get(practice)
+        return known or self.name(practice)
 
     def described(self, practice: str) -> str:
         """The same, after the name by which the runs know it."""
-        words = self.meaning(practice)
-        return words if self.study.is_built_in or words == practice else f"{practice} ({words})"
+        name, words = self.name(practice), self.meaning(practice)
+        return name if words == name else f"{name} ({words})"

@@ -63,7 +63,7 @@ _UNITS = {column.name: column.unit for column in SOIL if column.name != "ph"} | 
 
 
 def typeset(sentence: str) -> str:
-    """A note with real minus signs, dashes and subscripts, and with round millions in words.
+    """A note with real minus signs, dashes and subscripts, and with millions in words if round or hectares.
 
     Quoted names stay as typed.
     """
@@ -73,10 +73,16 @@ def typeset(sentence: str) -> str:
             return found[0].replace("-", "\N{EN DASH}")
         if found["millions"]:
             value = float(found[0].replace(",", ""))
-            return amount(value) if float(f"{value:.3g}") == value else found[0]
+            is_area = sentence.startswith(" ha ", found.end())
+            return amount(value) if is_area or float(f"{value:.3g}") == value else found[0]
         return found["code"] or _SIGNS.get(found[0], found[0])
 
     return _TYPESET.sub(written, sentence)
+
+
+def capitalised(text: str) -> str:
+    """Unlike `str.capitalize`, it leaves the N of "synthetic N" alone."""
+    return text[:1].upper() + text[1:]
 
 
 def number(value: float, digits: int = 3) -> str:

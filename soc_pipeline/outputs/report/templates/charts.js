@@ -87,6 +87,7 @@ function chartSpecification(plot, width) {
     showlegend: named.length > 0,
     annotations: data.length ? [] : [nothing],
     hoverlabel: { align: "left" },
+    hoverdistance: -1, // the nearest point answers, however far it is
     font: FONT,
     dragmode: false,
   };
