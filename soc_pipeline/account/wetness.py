@@ -15,7 +15,8 @@ def wetness_rows(simus: pd.DataFrame, monthly: pd.DataFrame) -> pd.DataFrame:
         columns=["weather_cell", "prcp_mm", "pet_mm"]
     )
     yearly = normals.groupby("weather_cell").sum(min_count=12)
-    irrigation = simus.reindex(columns=["irrigation"]).irrigation.astype("str").fillna("")
+    label = "irrigation" if "irrigation" in simus else "irrigated"
+    irrigation = simus.reindex(columns=[label])[label].astype("str").fillna("")
     return simus[["simu_id", "region"]].assign(
         wetness=simus.weather_cell.map(yearly.prcp_mm / yearly.pet_mm),
         irrigated=~irrigation.str.fullmatch(RAIN_FED_LABELS),

@@ -6,7 +6,7 @@ import pandas as pd
 import pyarrow as pa
 
 from soc_pipeline.core.schema import FLOAT, REGION, SIMU_ID, TEXT, WEATHER_CELL, Column, Table
-from soc_pipeline.core.unit_ids import PARENT_SIMU_ID
+from soc_pipeline.core.unit_ids import PARENT_SIMU_ID, UNIT_ID
 
 COUNTRY = Column("country", TEXT, "Country code; the region itself for zones that have none.")
 NAME = Column("name", TEXT, "Name of the region.")
@@ -69,6 +69,13 @@ def has_systems(simus: pd.DataFrame) -> bool:
 def users_ids(simus: pd.DataFrame) -> pd.Series:
     """The id under which the user knows the SimU of each row."""
     return simus[PARENT_SIMU_ID if has_systems(simus) else "simu_id"]
+
+
+def with_users_ids(simus: pd.DataFrame) -> pd.DataFrame:
+    """With the ids named as in the stored table, for a setting in which the user names one of its columns."""
+    return (
+        simus.rename(columns={"simu_id": UNIT_ID, PARENT_SIMU_ID: "simu_id"}) if has_systems(simus) else simus
+    )
 
 
 def for_each_unit(rows: pd.DataFrame, simus: pd.DataFrame) -> pd.DataFrame:

@@ -18,7 +18,7 @@ NOTES = Table(
         Column("part", TEXT, "Its region, policy or trial; empty for the whole study."),
         Column("kind", TEXT, "`result`, `left_out`, `assumption`, `warning` or `failed`."),
         Column("message", TEXT, "What it says."),
-        Column("simu_ids", pa.list_(INT), "All the SimUs concerned."),
+        Column("simu_ids", pa.list_(INT), "All the SimUs concerned, by their `unit_id` where they have one."),
         Column("topic", TEXT, "What the note is about, where programs need to find it; else empty."),
     ),
 )

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 
 import pandas as pd
 
+from soc_pipeline.contracts.simus import with_users_ids
 from soc_pipeline.core.errors import some
 from soc_pipeline.core.places import listed_places
 from soc_pipeline.policy.settings import QUANTITIES, Rules
@@ -24,7 +25,7 @@ def rule_problems(
     yield from unknown(
         "setup.place", [cost.place for cost in rules.setup], codes["region"] | codes["country"]
     )
-    yield from unknown("cluster_by", [rules.cluster_by], list(units.columns))
+    yield from unknown("cluster_by", [rules.cluster_by], list(with_users_ids(units).columns))
     for limit in rules.limits:
         if quantities is not None and QUANTITIES[limit.quantity].total not in {*quantities, *ALWAYS_KNOWN}:
             yield f"limits: {limit.quantity} is not known for these units. Remove that limit."

@@ -156,9 +156,8 @@ def load_menu(
         _fill(menu, options.with_stated_costs(practices_eur_ha_yr, costs.get(region.region)), units)
 
     list(map_each(load, *zip(*menu.regions, strict=True)))
-    return replace(
-        menu, values=dict(sorted(menu.values.items()))
-    )  # in one order, whichever thread came first
+    in_one_order = dict(sorted(menu.values.items()))  # whichever thread came first
+    return replace(menu, values=in_one_order)
 
 
 def _reading_once(read: OptionReader) -> OptionReader:

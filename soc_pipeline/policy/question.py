@@ -10,6 +10,7 @@ from soc_pipeline.account.draws import net_quantile
 from soc_pipeline.account.factors import Factors
 from soc_pipeline.allocation import Plan, pick
 from soc_pipeline.contracts import responses as flow
+from soc_pipeline.contracts.simus import with_users_ids
 from soc_pipeline.core.errors import StepError, some
 from soc_pipeline.core.places import at_place
 from soc_pipeline.policy import option_tables as tables
@@ -96,19 +97,19 @@ def pose(offer: Offer, policy: Policy) -> Question:
 
     unchanged = np.arange(cost.shape[1]) == menu.baseline[:, None]
     options, room = ["", *menu.scenarios], menu.per_ha("treated_share")
-    choices = Choices(options, menu.units, menu.land, cost, quantities, menu.available, unchanged, room)
+    units = with_users_ids(menu.units)
+    choices = Choices(options, units, menu.land, cost, quantities, menu.available, unchanged, room)
     programme = constrain(choices, policy)
     organic = (menu.units.reindex(columns=["oc_pct"]).oc_pct > policy.organic_soil_pct).to_numpy()
     fixed = organic | (menu.area_ha == 0)
     allowed, above_n_limit = _permitted(menu, policy, programme, fixed)
-    allowed, out_of_reach = _reaching_stock(offer, policy, programme, allowed, fixed)
+    allowed, out_of_reach = _reaching_stock(offer, policy, allowed, fixed)
     if policy.objective == "money":
         # A baseline is no profit maximum, so some changes would pay at any price, however much they emit.
         helpful = allowed & ((net > 0) | ~programme.choices.treated)
         allowed = np.where(helpful.any(axis=1, keepdims=True), helpful, allowed)
-    allowed[:, 1:] &= (allowed & programme.choices.treated).any(axis=1)[
-        :, None
-    ]  # with no change open, only stay
+    # A unit to which no change is open has only option 0.
+    allowed[:, 1:] &= (allowed & programme.choices.treated).any(axis=1, keepdims=True)
     programme = replace(programme, allowed=allowed)
 
     if policy.objective == "cost":
@@ -224,7 +225,7 @@ def _permitted(
 
 
 def _reaching_stock(
-    offer: Offer, policy: Policy, programme: Programme, allowed: np.ndarray, fixed: np.ndarray
+    offer: Offer, policy: Policy, allowed: np.ndarray, fixed: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The options that reach the required stock, and the units that have none."""
     if policy.min_soc_t_c_ha is None and policy.min_soc_quantile is None:

@@ -7,14 +7,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from soc_pipeline.contracts.simus import has_systems, with_users_ids
 from soc_pipeline.core.errors import InputError, some
 from soc_pipeline.core.schema import FLOAT, TEXT, Column
+from soc_pipeline.core.unit_ids import UNIT_ID
 from soc_pipeline.sources.readers.settings import TableFormat
 from soc_pipeline.sources.readers.table import read_table
 from soc_pipeline.trials.amounts import amount_columns
 from soc_pipeline.trials.design import Plots
 from soc_pipeline.trials.rows import AREA, carbon_column, covariate_columns, labelled, stored_in
 from soc_pipeline.trials.settings import STOCK_UNITS, Population, Trial
+from soc_pipeline.trials.tables import FIELD
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +54,8 @@ def read_fields(
             raise InputError(
                 "population has simus = true, but the study has no [simus]. Add them, or give a path."
             )
-        source = simus.rows.drop(columns="baseline")  # theirs is a scenario
-        form = _form_of_simus(trial, population, simus.soil_depth_cm, covariates, stocks)
+        source = with_users_ids(simus.rows).drop(columns="baseline")  # theirs is a scenario
+        form = _form_of_simus(trial, population, simus, covariates, stocks)
     else:
         # The baseline has the trial's unit, unless a bulk density turned the trial's carbon into stocks.
         in_trial_unit = ("baseline",) if stocks == (trial.unit in STOCK_UNITS) else ()
@@ -74,6 +77,17 @@ def read_fields(
             f"The population lists field {some(fields['field'][twice].unique())} twice. Keep one."
         )
     return fields.set_axis(fields["field"].to_numpy())
+
+
+def field_names(population: Population, simus: pd.DataFrame) -> pd.Series:
+    """The name that each row of `simus` has among the fields, where they are the population."""
+    form = TableFormat(columns={"field": population.columns.get("field", _id_column(simus))})
+    names = read_table(with_users_ids(simus), [FIELD], form, label="the SimUs", section="trials.population")
+    return labelled(names.to_pandas())["field"]
+
+
+def _id_column(simus: pd.DataFrame) -> str:
+    return UNIT_ID if has_systems(simus) else "simu_id"
 
 
 def area_column(fields: pd.DataFrame) -> str | None:
@@ -115,15 +129,16 @@ def _columns(trial: Trial, covariates: list[str], stocks: bool) -> list[Column]:
 
 
 def _form_of_simus(
-    trial: Trial, population: Population, soil_depth_cm: float, covariates: list[str], stocks: bool
+    trial: Trial, population: Population, simus: StudySimus, covariates: list[str], stocks: bool
 ) -> TableFormat:
     """The population's settings, with the columns of `simus` that stand for a field's."""
-    ours = {"field": "simu_id", "area_ha": "cropland_ha"}
+    ours = {"field": _id_column(simus.rows), "area_ha": "cropland_ha"}
     if "baseline" in covariates and "baseline" not in population.columns:
-        if trial.depth_cm != soil_depth_cm:
+        if trial.depth_cm != simus.soil_depth_cm:
             raise InputError(
-                f"The baseline is for {trial.depth_cm:g} cm and the SimUs' carbon for {soil_depth_cm:g}. "
-                'Name a column of the SimUs that matches, in population: columns = { baseline = "..." }.'
+                f"The baseline is for {trial.depth_cm:g} cm and the SimUs' carbon for "
+                f"{simus.soil_depth_cm:g}. Name a column of the SimUs that matches, in population: "
+                'columns = { baseline = "..." }.'
             )
         ours["baseline"] = "soc0_t_c_ha" if stocks else "oc_pct"
     return population.model_copy(update={"columns": ours | population.columns})

@@ -11,7 +11,9 @@ UNIT = Column("unit", TEXT, "Unit of the trial's carbon and effects: `%` or `t C
 PLOT = Column("plot", TEXT, "Randomised plot, after its block if there is one.")
 BLOCK = Column("block", TEXT, "Pair, block or site.")
 ARM = Column("arm", TEXT, "Treatment, or dose.")
-FIELD = Column("field", TEXT, "Field of the population: its name, its row or its `simu_id`.")
+FIELD = Column(
+    "field", TEXT, "Field of the population: its name or row, or a SimU's `unit_id` or else `simu_id`."
+)
 POLICY = Column("policy", TEXT, "`unconstrained`, `blanket: <arm>`, or a policy of the trial.")
 AREA = Column("area_ha", FLOAT, "Area; missing for a plot that has none.", "ha", (0, 2e9))
 COVARIATE = Column("covariate", TEXT, "`baseline`, or a column that the study names.")

@@ -1,7 +1,10 @@
 """The items of the account, worked by hand."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from pydantic import ValidationError
 
@@ -10,7 +13,9 @@ from soc_pipeline.account.crops import CEREALS, crop_group
 from soc_pipeline.account.items import ITEMS
 from soc_pipeline.account.settings import Accounting
 from soc_pipeline.account.wetness import wetness_rows
+from soc_pipeline.app.steps.policy import job_units
 from soc_pipeline.contracts import responses as flow
+from soc_pipeline.lake.step import Job
 
 N2O = 44 / 28 * 273 / 1000  # t CO2e per kg N2O-N
 
@@ -110,6 +115,12 @@ def test_wetness_is_rain_over_evapotranspiration_in_the_last_twenty_years():
     rows = wetness_rows(simus.assign(irrigation=["rf", "ir", None, "0.0", "Unirrigated"]), monthly)
     assert list(rows.wetness) == pytest.approx([0.8, 1.6, np.nan, 0.8, 0.8], nan_ok=True)
     assert list(rows.irrigated) == [False, True, False, False, False]
+
+    # The user's own columns of the same names must not stand in for these.
+    own = simus.assign(irrigated=["no", "yes", "no", "no", "no"], wetness=9.0)
+    job = Job("", Path(), {"simus": pa.table(own), "simu_wetness": pa.table(wetness_rows(own, monthly))})
+    pd.testing.assert_frame_equal(job_units(job)[rows.columns], rows)
+    assert "wetness" not in job_units(Job("", Path(), {"simus": pa.table(own)}))
 
 
 @pytest.mark.parametrize("replaced_kg", [0, 40, 70])

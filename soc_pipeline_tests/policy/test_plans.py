@@ -160,6 +160,15 @@ def test_organic_soils_keep_their_baseline_without_holding_back_their_cluster(so
     assert "organic soil (over 12 % C) and keep their baseline: 1." in result.notes
 
 
+def test_the_cropping_systems_of_one_simu_can_be_a_cluster(solve, options):
+    rules = {"budget_eur_yr": BUDGET, "soil": {"parent_simu_id": [7, 7, 8, 8, 9, 9]}}
+    by_simu, by_region, by_unit = (
+        list(solve(options, cluster_by=column, **rules).assignments.scenario)
+        for column in ("simu_id", "region", "unit_id")
+    )
+    assert by_simu == by_region != by_unit
+
+
 def test_a_cluster_may_join_the_baseline_of_one_of_its_members(solve, options):
     pair = options[options.simu_id < 2].copy()
     pair["is_baseline"] = [True, False, False, False, True, False]

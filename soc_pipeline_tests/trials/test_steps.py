@@ -10,7 +10,7 @@ from soc_pipeline.app.demo.trial import true_effect_t_c_ha, write_trial
 from soc_pipeline.app.steps.trials import STEPS
 from soc_pipeline.app.study import load_study
 from soc_pipeline.core.errors import InputError
-from soc_pipeline.trials.population import StudySimus
+from soc_pipeline.trials.population import StudySimus, field_names
 from soc_pipeline_tests.trials.studies import ingested, plots_of, run, study_of
 
 
@@ -140,6 +140,20 @@ def test_population_of_simus(pairs, tmp_path):
     assert values["number"].tolist() == approx([2.5, 3.5, np.nan], nan_ok=True)
     with pytest.raises(InputError, match="for 30 cm and the SimUs' carbon for 20"):
         ingested(study, StudySimus(pd.DataFrame(simus), 20))
+
+
+@pytest.mark.parametrize(
+    ("columns", "names"), [("", ["5001", "5002", "6001"]), ('field = "farm"', ["c", "b", "a"])]
+)
+def test_cropping_systems_are_fields_that_share_a_simu_id(pairs, tmp_path, columns, names):
+    simus = pd.DataFrame({"simu_id": [5001, 5002, 6001], "parent_simu_id": [5, 5, 6], "farm": list("cba")})
+    simus = simus.assign(cropland_ha=2.0, baseline="bau", soc0_t_c_ha=3.0)
+    population = f"{{ simus = true, columns = {{ {columns} }} }}"
+    policies = '[{ name = "p", objective = "soc", cluster_by = "simu_id" }]'
+    study = study_of(tmp_path, pairs, population=population, policies=policies)
+    clusters = ingested(study, StudySimus(simus, 30))["trial_field_values"].query("covariate == 'simu_id'")
+    assert list(clusters["category"]) == ["5", "5", "6"]
+    assert list(clusters["field"]) == list(field_names(study.trials[0].population, simus)) == names
 
 
 @pytest.mark.parametrize(

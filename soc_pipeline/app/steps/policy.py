@@ -85,10 +85,12 @@ def lake_accounting(lake: Lake, accounting: Accounting) -> Accounting:
 
 
 def _units(simus: pa.Table, wetness: pa.Table | None) -> pd.DataFrame:
-    if wetness is not None:
-        own = wetness.take(pc.index_in(simus["simu_id"], wetness["simu_id"]))
-        simus = simus.append_column("wetness", own["wetness"]).append_column("irrigated", own["irrigated"])
-    return simus.to_pandas(use_threads=False)
+    """The account's columns replace any of the user's that happen to have their names."""
+    units = simus.to_pandas(use_threads=False)
+    if wetness is None:
+        return units.drop(columns="wetness", errors="ignore")
+    own = wetness.take(pc.index_in(simus["simu_id"], wetness["simu_id"]))
+    return units.assign(**{name: own[name].to_numpy() for name in ("wetness", "irrigated")})
 
 
 def _updated(accounting: Accounting, errors: pa.Table | None) -> Accounting:

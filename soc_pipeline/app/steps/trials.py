@@ -10,6 +10,7 @@ import pandas as pd
 from soc_pipeline.account.settings import Accounting, Prices
 from soc_pipeline.account.tables import SIMU_WETNESS
 from soc_pipeline.app.steps.geo import soil_depth_cm
+from soc_pipeline.app.steps.policy import job_units
 from soc_pipeline.app.study import Study
 from soc_pipeline.contracts.simus import SIMUS
 from soc_pipeline.core.errors import Problems
@@ -102,8 +103,11 @@ def trial_policies(job: Job, settings: TrialPolicySettings) -> None:
     averages = _rows(job, trial, tables.TRIAL_EFFECTS)
     plots, fields = _plots_and_fields(job, trial)
     if trial.population and trial.population.simus and job.has(SIMU_WETNESS) and "wetness" not in fields:
-        climate = job.read(SIMU_WETNESS)
-        fields = fields.join(climate.set_index(climate["simu_id"].astype(str))[["wetness", "irrigated"]])
+        from soc_pipeline.trials.population import field_names
+
+        units = job_units(job)
+        climate = units[["wetness", "irrigated"]].set_axis(field_names(trial.population, units))
+        fields = fields.join(climate[~climate.index.duplicated()])  # excluded regions may repeat a name
     analysed = AnalysedTrial(trial, plots, fields, averages, recommendation)
     _write(job, plan_policy(analysed, settings.policy, settings.prices, settings.accounting, settings.seed))
 
@@ -189,7 +193,7 @@ STEPS: tuple[Step, ...] = (
         "summary",
         trial_policies,
         writes=tables.PLANS,
-        reads=(tables.TRIAL_SUMMARY, tables.TRIAL_EFFECTS, *tables.INGESTED, SIMU_WETNESS),
+        reads=(tables.TRIAL_SUMMARY, tables.TRIAL_EFFECTS, *tables.INGESTED, SIMUS, SIMU_WETNESS),
         settings=lambda study, part: _policy_settings(study)[part],
         parts=lambda study: list(_policy_settings(study)),
     ),
