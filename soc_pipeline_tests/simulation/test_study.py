@@ -18,7 +18,7 @@ from soc_pipeline.lake.store import Store
 from soc_pipeline.simulation.region import RegionScenarios
 from soc_pipeline.simulation.settings import PracticeTerms
 from soc_pipeline.soil_models import SoilWeather, Topsoil, simulate_soil_carbon
-from soc_pipeline_tests.test_docs import follow
+from soc_pipeline_tests.test_docs import code_blocks, follow
 
 YEARS = np.arange(2001, 2051)  # the record ends in 2020
 
@@ -80,6 +80,13 @@ def test_the_manuals_reading_of_its_example_holds(lake):
     assert budget.net_t_co2e == pytest.approx(4e6, rel=0.125) and budget.net_q05_t_co2e > 0
     assert budget.bought_eur_t_co2e == pytest.approx(100, rel=0.125)
     assert everything.net_t_co2e > budget.net_t_co2e and everything.net_q05_t_co2e < 0
+    doubts = lake.sql("from policy_uncertainty where policy like 'ten%' order by variance_share desc")
+    assert doubts.source[0] == "today's practice"
+
+    ((_, query),) = code_blocks("docs/how-to/europe.md")
+    hectares = lake.sql(query).set_index(["policy", "practice"]).ha
+    assert hectares[budget.name].to_dict() == pytest.approx({"cover_crop": budget.treated_area_ha}, abs=1)
+    assert set(hectares[everything.name].index) == {"cover_crop", "no_tillage", "straw", "compost"}
 
 
 def test_responses_repeat_the_hypercube_and_their_parts_add_up(lake):
