@@ -52,7 +52,8 @@ def follow(page, folder, study_file=None):
 def test_readme(tmp_path):
     ((_, commands),) = code_blocks("README.md")
     # These tests already run in what `make` sets up, and `make test` would run them again.
-    make = f"make -f '{ROOT}/Makefile' -o .venv/installed BIN='{Path(sys.executable).parent}'"
+    installed = "-o .venv/installed -o .venv/installed-dev"
+    make = f"make -f '{ROOT}/Makefile' {installed} BIN='{Path(sys.executable).parent}'"
     script = commands.replace("make demo", f"{make} demo").replace("make test", f"{make} --dry-run test")
     printed = subprocess.check_output(["sh", "-ec", script], cwd=tmp_path)
     assert b"net benefit" in b" ".join(printed.split())
