@@ -47,8 +47,9 @@ def branch_and_bound(problem: Knapsack, to_beat: float) -> tuple[np.ndarray | No
     tableau = np.ascontiguousarray(np.column_stack([values, rates[:, others]]))
     root = (np.inf, alive, tableau, np.r_[len(pairs) + rows, first], np.r_[0, others])
 
-    # With no plan at hand, any is worth having, and even the worst gains more than this.
-    floor = max(to_beat, gain.reshape(units, options).min(axis=1).sum() - problem.gain_scale)
+    # With no plan at hand, any is worth having, so the floor lies below the worst by more than rounding.
+    worst = gain.reshape(units, options).min(axis=1)
+    floor = max(to_beat, worst.sum() - problem.gain_scale - TOLERANCE * np.abs(worst).sum())
     choice = np.full(units, -1)
     bound = _explore(root, gain, use.T.copy(), caps, floor, ROUNDING * problem.gain_scale, choice, EFFORT)
     return choice if choice[0] >= 0 else None, bound if bound > floor else to_beat

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from soc_pipeline.allocation import Infeasible, Limit, allocate, prices, search, setups, tree
+from soc_pipeline.allocation.inputs import state
 from soc_pipeline_tests.allocation.cases import brute_force, score, small_case
 
 KINDS = {"one limit": (0, False), "three limits": (2, False), "set-ups": (0, True), "everything": (2, True)}
@@ -58,6 +59,12 @@ def test_the_tree_alone_finds_the_optimum(kind, monkeypatch):
     monkeypatch.setattr(search, "_search", tree_alone)
     for _, plan, best, tolerance in solved(kind, range(300, 400)):
         assert [plan.value, plan.bound] == pytest.approx([best] * 2, abs=tolerance, rel=0)
+
+
+def test_the_tree_finds_a_ruinous_plan_if_no_other_fits():
+    problem = state([[1, -1e19]], [Limit([[1, 0]], 0.5)]).problem
+    choice, bound = tree.branch_and_bound(problem, -np.inf)
+    assert (choice.tolist(), bound) == ([1], -1e19)
 
 
 def test_a_case_worked_by_hand():
