@@ -86,11 +86,11 @@ def lake_accounting(lake: Lake, accounting: Accounting) -> Accounting:
 
 def _units(simus: pa.Table, wetness: pa.Table | None) -> pd.DataFrame:
     """The account's columns replace any of the user's that happen to have their names."""
-    units = simus.to_pandas(use_threads=False)
-    if wetness is None:
-        return units.drop(columns="wetness", errors="ignore")
-    own = wetness.take(pc.index_in(simus["simu_id"], wetness["simu_id"]))
-    return units.assign(**{name: own[name].to_numpy() for name in ("wetness", "irrigated")})
+    columns = {name: simus[name] for name in simus.column_names if name != "wetness"}
+    if wetness is not None:
+        own = pc.index_in(simus["simu_id"], wetness["simu_id"])
+        columns |= {name: wetness[name].take(own) for name in ("wetness", "irrigated")}
+    return pa.table(columns).to_pandas(use_threads=False)
 
 
 def _updated(accounting: Accounting, errors: pa.Table | None) -> Accounting:
