@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from soc_pipeline.allocation.master import Master, Mixture, Proposal, Tally
-from soc_pipeline.allocation.problem import Knapsack, pick
+from soc_pipeline.allocation.problem import Knapsack, flat_cells, pick
 from soc_pipeline.allocation.setups import best_setups
 
 FEW_ROWS = 10  # if more bind, a sample says too little of each
@@ -96,7 +96,7 @@ class _Pricer:
         for units, priced in self.problem.priced_chunks(prices):
             choice[units] = best = priced.argmax(axis=1)
             top = pick(priced, best)
-            priced.put(np.arange(0, priced.size, priced.shape[1]) + best, -np.inf)
+            priced.put(flat_cells(priced, best), -np.inf)
             second = priced.argmax(axis=1)
             gain = self.problem.gain[units]
             lead, size = top - pick(priced, second), np.abs(pick(gain, best) - pick(gain, second))

@@ -10,9 +10,14 @@ ROUNDING = 1e-13  # a sum may pass its cap by this share of its terms, so that 0
 _CHUNK = 2048  # units priced at a time, to stay in the processor's cache
 
 
+def flat_cells(matrix: np.ndarray, choice: np.ndarray) -> np.ndarray:
+    """Where each line's chosen value lies in the flattened matrix."""
+    return np.arange(0, matrix.size, matrix.shape[1]) + choice
+
+
 def pick(matrix: np.ndarray, choice: np.ndarray) -> np.ndarray:
     """One value from each line of a matrix."""
-    return matrix.take(np.arange(0, matrix.size, matrix.shape[1]) + choice)
+    return matrix.take(flat_cells(matrix, choice))
 
 
 def is_whole(matrix: np.ndarray) -> bool:

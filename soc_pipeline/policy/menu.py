@@ -13,7 +13,7 @@ import pyarrow as pa
 from soc_pipeline.account.factors import Land
 from soc_pipeline.account.gain_error import GainParts
 from soc_pipeline.account.terms import Changes
-from soc_pipeline.allocation import pick
+from soc_pipeline.allocation.problem import flat_cells, pick
 from soc_pipeline.core.schema import Table
 from soc_pipeline.evidence.errors import tillage_growth
 from soc_pipeline.policy import option_tables as tables
@@ -32,7 +32,8 @@ from soc_pipeline.policy.region_options import (
 )
 from soc_pipeline.policy.settings import Period
 
-Mapper = Callable[..., Iterator]  # the built-in `map`, or that of a pool of threads
+# The built-in `map`, or that of a pool of threads. A task of that pool must not use it, or all could wait.
+Mapper = Callable[..., Iterator]
 
 CELLS_AT_ONCE = 60_000  # of a matrix: few enough that the account's arrays stay in the processor's cache
 FEW_UNITS = 1_000  # for so few, opening the regions' files costs more than keeping what is in them
@@ -87,7 +88,10 @@ class Menu:
     def only(self, choice: np.ndarray) -> "Menu":
         """With the chosen option as each unit's one and only, which is how the account takes a plan."""
         cells = flat_cells(self.source, choice)[:, None]
-        values = {name: _at(array, cells) for name, array in self.values.items()}
+        values = {
+            name: array.reshape(*array.shape[:-2], -1).take(cells, axis=-1)
+            for name, array in self.values.items()
+        }
         return replace(self, values=values, source=self.source.take(cells))
 
     def pieces(self) -> Iterator[tuple[slice, "Menu"]]:
@@ -107,10 +111,11 @@ class Menu:
                 _fill(menu, of_period(rows, menu.period) or unknown, units)
         return menus
 
-    def quantiles(self, confidence: float) -> "Menu":
+    def quantiles(self, confidence: float, map_each: Mapper) -> "Menu":
         """With the values of `option_quantiles` for this confidence in place of its own."""
         menu = replace(self, values={})
-        for region, units in self.regions:
+
+        def load(region: RegionOptions, units: slice) -> None:
             rows = self.read(tables.OPTION_QUANTILES, region.region)
             own, cells = matching_rows(rows, region.keys | {"confidence": confidence}), row_cells(region)
             values = {}
@@ -118,6 +123,8 @@ class Menu:
                 values[column.name] = np.zeros(region.available.shape)
                 values[column.name].put(cells, rows[column.name].to_numpy()[own])
             _fill(menu, replace(region, values=values), units)
+
+        list(map_each(load, *zip(*self.regions, strict=True)))
         return menu
 
     def gain_paths(self, choice: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -146,8 +153,8 @@ def load_menu(
     if len(simus) <= FEW_UNITS:
         read = _reading_once(read)
     codes = sorted(simus.region.dropna().unique())
-    layouts = [rows for code in codes if (rows := read(tables.OPTION_RESPONSES, code, LAYOUT_COLUMNS))]
-    menu = _without_values(read, simus, period, layouts)
+    layouts = map_each(lambda code: read(tables.OPTION_RESPONSES, code, LAYOUT_COLUMNS), codes)
+    menu = _without_values(read, simus, period, [rows for rows in layouts if rows])
     costs = {} if user_costs is None else dict(list(user_costs.groupby("region")))
 
     def load(region: RegionOptions, units: slice) -> None:
@@ -237,20 +244,11 @@ def _fill(menu: Menu, options: RegionOptions, units: slice) -> None:
         if name not in menu.values:  # another thread may be making it too, so only the first is kept
             crop_axis = [len(menu.crops)] if name in SPLIT_BY_CROP else []
             menu.values.setdefault(name, np.zeros((*crop_axis, *menu.source.shape), array.dtype))
+        layers = [(array, menu.values[name])]
         if name in SPLIT_BY_CROP:
-            menu.values[name][crops, units] = _at(array, source)
-        else:
-            array.take(source, out=menu.values[name][units], mode="clip")  # the default mode copies twice
-
-
-def flat_cells(matrix: np.ndarray, choice: np.ndarray) -> np.ndarray:
-    """Where each unit's chosen option lies in the flattened matrix."""
-    return np.arange(0, matrix.size, matrix.shape[1]) + choice
-
-
-def _at(array: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    """From (..., units, options), the values at these positions in the last two axes, flattened."""
-    return array.reshape(*array.shape[:-2], -1).take(cells, axis=-1)
+            layers = [(own, menu.values[name][crop]) for own, crop in zip(array, crops, strict=True)]
+        for own, matrix in layers:
+            own.take(source, out=matrix[units], mode="clip")  # the default mode copies twice
 
 
 def progress(gain: np.ndarray, final_gain: np.ndarray, share_of_years: np.ndarray | float) -> np.ndarray:

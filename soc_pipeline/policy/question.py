@@ -14,7 +14,7 @@ from soc_pipeline.contracts.simus import with_users_ids
 from soc_pipeline.core.errors import StepError, some
 from soc_pipeline.core.places import at_place
 from soc_pipeline.policy import option_tables as tables
-from soc_pipeline.policy.menu import Menu, progress, with_uptake
+from soc_pipeline.policy.menu import Mapper, Menu, progress, with_uptake
 from soc_pipeline.policy.programme import Choices, Goal, Programme, constrain, listed_options
 from soc_pipeline.policy.region_options import GAIN
 from soc_pipeline.policy.settings import QUANTITIES, Policy, PolicySettings
@@ -61,23 +61,26 @@ class Question:
         return 0.0 - value if self.policy.objective == "cost" else value
 
 
-def value_options(full: Menu, settings: PolicySettings) -> Offer:
+def value_options(full: Menu, settings: PolicySettings, map_each: Mapper) -> Offer:
     """Apply the policy's uptake and confidence, and the study's account, to the menu at full adoption."""
     confidence, menu = settings.policy.confidence, with_uptake(full)
     factors = Factors(settings.accounting, settings.prices, menu.land)
     net, cost = np.empty((2, *menu.available.shape))
     counted_net, gain, stock = net, menu.per_ha(GAIN), menu.per_ha("soc_t_c_ha")
     if confidence is not None:
-        sure, full_gain = full.quantiles(confidence), full.per_ha(GAIN)
+        sure, full_gain = full.quantiles(confidence, map_each), full.per_ha(GAIN)
         share = progress(gain, full_gain, menu.years / full.years)
         counted_net, model_error = np.empty(net.shape), share * sure.per_ha("model_error_t_c_ha")
         stock = sure.per_ha("soc_t_c_ha") + (gain - full_gain)
         gain = gain + share * (sure.per_ha(GAIN) - full_gain)
-    for units, piece in menu.pieces():
+
+    def value(units: slice, piece: Menu) -> None:
         balance = Balance(piece.changes(), factors.on(menu.land.subset(units)))
         net[units], cost[units] = balance.net_t_co2e, balance.cost_eur_yr
         if confidence is not None:
             counted_net[units] = net_quantile(balance, piece.gain_parts(), 1 - confidence, model_error[units])
+
+    list(map_each(value, *zip(*menu.pieces(), strict=True)))
     return Offer(menu, full, factors, net, cost, counted_net, gain, stock)
 
 

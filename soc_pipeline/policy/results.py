@@ -70,7 +70,7 @@ def solve_policy(
     with ThreadPoolExecutor(threads) as pool:
         map_each: Mapper = pool.map if threads > 1 else map
         menu = load_menu(read, simus, policy.period, settings.practices_eur_ha_yr, user_costs, map_each)
-        question = pose(value_options(menu, settings), policy)
+        question = pose(value_options(menu, settings, map_each), policy)
         plan = best_plan(question)
         unpaid = budgets.unpaid_plan(question, plan.choice)
         # The account and the further plans need nothing of each other.

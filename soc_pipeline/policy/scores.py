@@ -8,10 +8,10 @@ import pandas as pd
 from soc_pipeline.account.balance import Balance, per_tonne
 from soc_pipeline.account.items import GRAIN_LEAKAGE, SPREAD, STRAW_LEAKAGE
 from soc_pipeline.account.terms import Amount, Factor
-from soc_pipeline.allocation import pick
+from soc_pipeline.allocation.problem import flat_cells, pick
 from soc_pipeline.contracts import responses as flow
 from soc_pipeline.policy import option_tables as tables
-from soc_pipeline.policy.menu import flat_cells, with_uptake
+from soc_pipeline.policy.menu import with_uptake
 from soc_pipeline.policy.question import Question
 from soc_pipeline.policy.region_options import GAIN
 

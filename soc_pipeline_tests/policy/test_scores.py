@@ -5,7 +5,7 @@ import pytest
 from scipy import optimize, stats
 
 from soc_pipeline.account.items import EMISSION_ITEMS
-from soc_pipeline.policy import wording
+from soc_pipeline.policy import menu, wording
 from soc_pipeline.policy.settings import Policy
 
 BUDGET = 15_000
@@ -272,8 +272,10 @@ def test_comparisons_that_say_nothing_are_dropped(solve, options):
     assert "vanish" not in wording.grounds(far)
 
 
-def test_a_second_thread_changes_no_table(solve, options):
-    rules = {"plain": {}, "budget_eur_yr": 20_000, "curves": True}
-    alone, helped = (vars(solve(options, threads=count, **rules)) for count in (1, 2))
+@pytest.mark.parametrize("threads", [2, 4])
+def test_more_threads_change_no_table(solve, options, monkeypatch, threads):
+    monkeypatch.setattr(menu, "CELLS_AT_ONCE", 8)
+    rules = {"plain": {}, "budget_eur_yr": 20_000, "confidence": 0.75, "curves": True}
+    alone, helped = (vars(solve(options, threads=count, **rules)) for count in (1, threads))
     for name, rows in alone.items():
         assert rows == helped[name] if isinstance(rows, str) else rows.equals(helped[name]), name

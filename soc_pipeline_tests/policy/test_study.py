@@ -17,6 +17,7 @@ from soc_pipeline.app.building import build
 from soc_pipeline.app.study import load_study
 from soc_pipeline.core.errors import InputError
 from soc_pipeline.metamodel.store import load_model
+from soc_pipeline.policy import menu
 from soc_pipeline_tests.policy.conftest import without_curves
 
 STUDY = """
@@ -103,6 +104,14 @@ def test_gain_cost_and_cost_per_tonne_by_hand(run):
     assert summary.net_t_co2e == pytest.approx(200 * (11 - 1.8989 - 0.6507), rel=1e-3)
     assert summary.cost_eur_t_co2e == pytest.approx(1130 / 8.4504, rel=1e-3)
     assert summary.cost_eur_t_c == pytest.approx(1130 / 3, rel=1e-3)
+
+
+def test_a_large_study_reads_each_policys_own_period(run, monkeypatch):
+    monkeypatch.setattr(menu, "FEW_UNITS", 0)
+    policies = [f'[[policies]]\nname = "{n}"\nobjective = "soc"\nhorizon_years = {n}\n' for n in (10, 4, 7)]
+    lake, _ = run("".join(policies))
+    found = lake.sql("select soc_gain_t_c from policy_summary order by horizon_years").soc_gain_t_c
+    assert_allclose(found, 400 * 3 * np.expm1(-np.array([4, 7, 10]) / 40) / np.expm1(-10 / 40), rtol=1e-3)
 
 
 def test_the_most_specific_price_and_cost_count(run, tmp_path):
