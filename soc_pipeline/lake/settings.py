@@ -20,7 +20,7 @@ class Operation(Section):
     """Address of a Dask scheduler whose workers build them instead, as in `"tcp://127.0.0.1:8786"`."""
     accept_missing: tuple[str, ...] = ()
     """Columns, such as `"prcp_mm"`, that the inputs may lack. Otherwise, the run stops if an input loses a
-    column that the last run had, or if one weather or EPIC file lacks what the others have."""
+    column that the last run had, or if one weather or EPIC file lacks a needed one that the others have."""
 
     @field_validator("timezone")
     @classmethod

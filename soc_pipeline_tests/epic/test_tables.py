@@ -197,10 +197,11 @@ def test_a_file_that_has_lost_its_yields_is_refused_until_that_is_accepted(inges
     cube.query("scenario == 'base'").to_csv(tmp_path / "base.csv", index=False)
     more = cube.query("scenario == 'more'").rename(columns={"yield_t_dm_ha": "grain"})
     more.to_csv(tmp_path / "more.csv", index=False)
-    with pytest.raises(InputError, match=r'more\.csv: has no column yield_t_dm_ha.*= \["yield_t_dm_ha"\]'):
+    with pytest.raises(InputError, match=r'more\.csv: has no column yield_t_dm_ha.*add "yield_t_dm_ha"'):
         ingest(path="*.csv")
     rows = ingest(path="*.csv", study={"operation": {"accept_missing": ["yield_t_dm_ha"]}}).rows
     assert rows.groupby("scenario")["yield_t_dm_ha"].count().to_dict() == {"base": 6, "more": 0}
+    assert set(ingest(path="*.csv", select={"scenario": ["base"]}).rows["scenario"]) == {"base"}
 
 
 def test_the_files_own_regions(ingest, cube):

@@ -7,7 +7,7 @@ import pytest
 from soc_pipeline.core.errors import InputError
 from soc_pipeline.sources.weather.grid import cells_of_regions
 from soc_pipeline.sources.weather.ingest import read_weather
-from soc_pipeline.sources.weather.settings import Weather
+from soc_pipeline.sources.weather.settings import Weather, WeatherNeeds
 from soc_pipeline_tests.readers.remedies import after_remedy
 
 JANUARY = pd.date_range("2021-01-01", "2021-01-31")
@@ -21,11 +21,11 @@ def lines(pattern, days=JANUARY):
 
 @pytest.fixture
 def read(tmp_path):
-    def read(*texts, suffix=".csv", accept_missing=(), **settings):
+    def read(*texts, suffix=".csv", needs=None, **settings):
         paths = [tmp_path / f"site{n + 7}{suffix}" for n in range(len(texts))]
         for path, text in zip(paths, texts, strict=True):
             path.write_text(text)
-        return read_weather(paths, Weather(path="*", **settings), accept_missing=accept_missing)
+        return read_weather(paths, Weather(path="*", **settings), needs=needs)
 
     return read
 
@@ -57,7 +57,7 @@ def test_the_site_above_the_header_places_the_file(read):
 def test_epic_s_daily_files(read):
     cold = lines("  %Y  %m  %d  4.00-10.00-16.00100.00  0.80  3.00")  # fields touch
     generated = lines("  %Y  %m  %d  0.00  6.00  0.00 999.0")
-    monthly = read(cold, generated, suffix=".DLY", accept_missing=["prcp_mm", "srad_mj_m2"]).monthly
+    monthly = read(cold, generated, suffix=".DLY", needs=WeatherNeeds(accept_missing=("prcp_mm",))).monthly
     expected = [[7, -13, 3100, 4], [8, 3, np.nan, np.nan]]
     np.testing.assert_array_equal(monthly[["weather_cell", "tmean_c", "prcp_mm", "srad_mj_m2"]], expected)
 

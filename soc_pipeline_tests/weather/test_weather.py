@@ -10,7 +10,7 @@ from soc_pipeline.core.errors import InputError
 from soc_pipeline.sources.readers import delimited
 from soc_pipeline.sources.weather import grid, months
 from soc_pipeline.sources.weather.ingest import read_weather
-from soc_pipeline.sources.weather.settings import Weather
+from soc_pipeline.sources.weather.settings import Weather, WeatherNeeds
 
 VALUES = ["TEMPERATURE_AVG", "TEMPERATURE_MAX", "TEMPERATURE_MIN", "PRECIPITATION", "RADIATION"]
 KEY = ["GRID_NO", "DAY"]
@@ -42,13 +42,11 @@ def whole(tmp_path_factory):
 
 @pytest.fixture
 def ingest(tmp_path):
-    def ingest(*tables, threads=1, accept_missing=(), **settings):
+    def ingest(*tables, threads=1, needs=None, **settings):
         paths = [tmp_path / f"w{n}.csv" for n in range(len(tables))]
         for path, rows in zip(paths, tables, strict=True):
             rows.to_csv(path, sep=";", index=False)
-        return read_weather(
-            paths, Weather(path="w*.csv", **settings), threads=threads, accept_missing=accept_missing
-        )
+        return read_weather(paths, Weather(path="w*.csv", **settings), threads=threads, needs=needs)
 
     return ingest
 
@@ -149,10 +147,28 @@ LOSSES = {
 )
 def test_a_variable_that_one_file_has_lost_is_refused_until_it_is_accepted(ingest, days, loss, lose):
     whole, lacking = LOSSES[loss](days, lose)
-    with pytest.raises(InputError, match=r'w1.csv: has no prcp_mm.*accept_missing = \["prcp_mm"\]'):
+    with pytest.raises(InputError, match=r'w1.csv: has no prcp_mm.*add "prcp_mm" to accept_missing'):
         ingest(whole, lacking)
-    monthly = ingest(whole, lacking, accept_missing=["prcp_mm"]).monthly
+    monthly = ingest(whole, lacking, needs=WeatherNeeds(accept_missing=("prcp_mm",))).monthly
     assert monthly.prcp_mm.isna().sum() == len(by_month(lacking.assign(PRECIPITATION=0)))
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_a_file_may_lack_what_no_model_uses(ingest, days, loss):
+    unused = ["TEMPERATURE_MAX", "TEMPERATURE_MIN", "RADIATION"]
+    files = LOSSES[loss](days, lambda rows: rows.drop(columns=unused))
+    rows = ingest(*files)
+    assert rows.monthly[["tmean_c", "prcp_mm"]].notna().all(axis=None)
+    assert any(note.message.startswith("w1.csv has no srad_mj_m2") for note in rows.notes)
+    for used, lost in (("tmax_c", "tmax_c"), ("pet_mm", "srad_mj_m2")):
+        with pytest.raises(InputError, match=f"w1.csv: has no {lost}"):
+            ingest(*files, needs=WeatherNeeds(further=(used,)))
+
+
+def test_a_mean_temperature_from_its_extremes_can_be_lost_too(ingest, days):
+    extremes = days.drop(columns="TEMPERATURE_AVG")
+    with pytest.raises(InputError, match=r"w1.csv: has no tmean_c"):
+        ingest(*LOSSES["of a cell"](extremes, lambda rows: rows.drop(columns="TEMPERATURE_MIN")))
 
 
 def test_conflicting_days_are_refused_even_if_the_months_sum_agrees(ingest, days):

@@ -13,14 +13,14 @@ from soc_pipeline.lake.step import Job, Step
 from soc_pipeline.sources.geo.files import files_to_open
 from soc_pipeline.sources.readers.paths import NETCDF, format_of, unfolded
 from soc_pipeline.sources.warming.settings import Warming
-from soc_pipeline.sources.weather.settings import WEATHER_SUFFIXES, Weather
+from soc_pipeline.sources.weather.settings import WEATHER_SUFFIXES, Weather, WeatherNeeds
 
 
 @dataclass(frozen=True)
 class WeatherSettings:
     weather: Weather
     sites: geo.SiteSettings | None  # only with NetCDF files, so that new SimUs have no table read again
-    accept_missing: list[str]  # the variables that some files may lack
+    needs: WeatherNeeds
 
 
 def _weather_files(study: Study) -> list[Path]:
@@ -46,10 +46,11 @@ def _weather_sources(study: Study) -> dict[str, list[Path]]:
 
 def _weather_settings(study: Study, part: str) -> WeatherSettings:
     assert study.weather
-    accepted = variables_among(study.operation.accept_missing)
+    used = [*study.models.covariates, *(["pet_mm"] if study.simulation else [])]
+    needs = WeatherNeeds(tuple(variables_among(used)), tuple(variables_among(study.operation.accept_missing)))
     if _has_netcdf(_weather_files(study)):
-        return WeatherSettings(study.weather, geo.site_settings(study), accepted)
-    return WeatherSettings(study.weather.model_copy(update={"max_distance_km": 0.0}), None, accepted)
+        return WeatherSettings(study.weather, geo.site_settings(study), needs)
+    return WeatherSettings(study.weather.model_copy(update={"max_distance_km": 0.0}), None, needs)
 
 
 def _land(job: Job, sites: geo.SiteSettings) -> np.ndarray | None:
@@ -76,7 +77,7 @@ def weather(job: Job, settings: WeatherSettings) -> None:
     land = _land(job, settings.sites) if settings.sites else None
     grid_tables = job.sources.get("weather_grid", ())
     rows = read_weather(
-        job.sources["weather"], settings.weather, grid_tables, job.threads, land, settings.accept_missing
+        job.sources["weather"], settings.weather, grid_tables, job.threads, land, settings.needs
     )
     job.write(WEATHER_MONTHLY, rows.monthly)
     job.write(WEATHER_CELLS, rows.cells)

@@ -14,7 +14,6 @@ from soc_pipeline.sources.epic.climates import is_history
 from soc_pipeline.sources.epic.columns import GRAIN, NITROGEN, RESIDUE_C, RETAINED, SOC, SOC0, STRAW
 from soc_pipeline.sources.epic.findings import Findings, Topic
 from soc_pipeline.sources.epic.settings import Epic
-from soc_pipeline.sources.readers.settings import as_toml
 
 # Soil maps and EPIC disagree, but over a whole study not by these factors.
 _SUSPECT_RATIO, _IMPOSSIBLE_RATIO = 1.6, 6
@@ -85,7 +84,7 @@ def lost_columns(layouts: Mapping[frozenset[str], str], accepted: Collection[str
         if 0 < len(without) < len(layouts) and name not in accepted:
             raise InputError(
                 f"{without[0]}: has no column {name}, which other EPIC files have. Restore it or, to go on "
-                f"without it there, set accept_missing = {as_toml([*accepted, name])} in [operation]."
+                f'without it there, add "{name}" to accept_missing in [operation].'
             )
 
 

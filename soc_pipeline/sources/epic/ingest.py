@@ -154,11 +154,13 @@ class _Ingestion:
         with ThreadPoolExecutor(self.writer.threads) as pool:
             for batch in filter(len, self._batches()):
                 batch = _with_scenario(batch)
-                self.layouts.setdefault(frozenset(batch.column_names), batch[FILE][0].as_py())
                 numbers = self._place(batch["simu_id"].to_numpy())
                 if to_come is not None:
                     to_come -= self._count(numbers)
-                buffer.add(batch, np.where(self._selected(batch), numbers, -1))
+                numbers = np.where(self._selected(batch), numbers, -1)
+                if numbers[kept := numbers.argmax()] >= 0:  # rows that are left out need no column
+                    self.layouts.setdefault(frozenset(batch.column_names), batch[FILE][kept].as_py())
+                buffer.add(batch, numbers)
                 self._refuse_excess(buffer)
                 for number in sorted(buffer.rows):
                     if to_come is not None and to_come[number] == 0:

@@ -1,6 +1,6 @@
 """The checks of weather that need whole months or a whole file."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import permutations
 
@@ -11,10 +11,10 @@ from soc_pipeline.contracts.weather import HISTORICAL, MONTH_KEY, WEATHER_MONTHL
 from soc_pipeline.core import units
 from soc_pipeline.core.errors import InputError, Problems, some
 from soc_pipeline.core.notes import Notes
-from soc_pipeline.sources.readers.settings import as_toml
 from soc_pipeline.sources.weather.climates import weather_of
 from soc_pipeline.sources.weather.months import Tallies
 from soc_pipeline.sources.weather.records import DAYS_IN_MONTH, N_MONTHS, WeatherFile, describe_time
+from soc_pipeline.sources.weather.settings import WeatherNeeds
 from soc_pipeline.sources.weather.variables import KNOWN_VARIABLES, SUMMED, column_to_read, days_of
 
 DARK_SEASON = 50  # a file of less than a year may have this many times less radiation
@@ -171,21 +171,29 @@ class ClimateMonths:
             )
 
 
-def refuse_lost_variables(climates: Sequence[ClimateMonths], accepted: Collection[str]) -> None:
-    """Refuse a file whose places and months all lack a variable that others have, unless it is `accepted`.
+def check_lost_variables(climates: Sequence[ClimateMonths], needs: WeatherNeeds, notes: Notes) -> None:
+    """Name a file whose places and months all lack a variable that others have, and refuse it if it matters.
 
-    Its column was most likely renamed or dropped, and the models would put mean weather in its place.
+    Its column may have been renamed or dropped, and the models would put other weather in its place.
     """
     files = [pair for each in climates for pair in zip(each.files, each.lacking, strict=True)]
-    given = {name for file, lacking in files for name in file.variables if name not in lacking}
-    absent = {name for _, lacking in files for name in lacking if name not in accepted}
-    if lost := variables_among(given & absent):
-        without = [file.path for file, lacking in files if lost[0] in lacking]
-        raise InputError(
-            f"{some(without, 3)}: has no {lost[0]}, which other weather files give only for other places, "
-            "months or climates. Restore the column, or the file that held it. To go on with such gaps, set "
-            f"accept_missing = {as_toml([*accepted, *lost])} in [operation]."
-        )
+    given = {name for _, lacking in files for name in KNOWN_VARIABLES.keys() - lacking}
+    used = {"tmean_c", "prcp_mm", *needs.further}
+    if "pet_mm" in used - given:  # which is then computed from radiation
+        used.add("srad_mj_m2")
+    problems = Problems()
+    for name in variables_among(given):
+        if not (without := dict.fromkeys(file.path for file, lacking in files if name in lacking)):
+            continue
+        fact = f"has no {name}, which other weather files give only for other places, months or climates."
+        if name in used and name not in needs.accept_missing:
+            problems.add(
+                f"{some(without, 3)}: {fact} Restore the column, or the file that held it. To go on with "
+                f'such gaps, add "{name}" to accept_missing in [operation].'
+            )
+        else:
+            notes.add("warning", f"{some([path.name for path in without], 3)} {fact}")
+    problems.refuse()
 
 
 def check_climates(climates: Sequence[ClimateMonths], monthly: pd.DataFrame) -> None:

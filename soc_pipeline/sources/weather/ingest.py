@@ -1,6 +1,6 @@
 """Users' weather files as the tables `weather_monthly` and `weather_cells`."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -26,13 +26,13 @@ from soc_pipeline.sources.weather import grid, months
 from soc_pipeline.sources.weather.checks import (
     ClimateMonths,
     check_climates,
+    check_lost_variables,
     check_units,
     no_whole_month,
-    refuse_lost_variables,
 )
 from soc_pipeline.sources.weather.months import Tallies
 from soc_pipeline.sources.weather.records import N_MONTHS, WeatherFile, split_key
-from soc_pipeline.sources.weather.settings import Weather
+from soc_pipeline.sources.weather.settings import Weather, WeatherNeeds
 from soc_pipeline.sources.weather.tables import COLUMNS, WeatherTable, read_grid_table
 from soc_pipeline.sources.weather.variables import KNOWN_VARIABLES
 
@@ -53,19 +53,18 @@ def read_weather(
     grid_tables: Sequence[Path] = (),
     threads: int = 1,
     land: np.ndarray | None = None,
-    accept_missing: Collection[str] = (),
+    needs: WeatherNeeds | None = None,
 ) -> WeatherRows:
     """The files' weather by cell and month.
 
     `grid_tables` are the files of `weather.cells`. `land` limits NetCDF files to the cells that serve it:
-    it holds points and polygons in the equal-area projection. `accept_missing` are the variables that the
-    places and months of a whole file may lack.
+    it holds points and polygons in the equal-area projection.
     """
-    runs = alike_runs(paths)
+    runs, needs = alike_runs(paths), needs or WeatherNeeds()
     if len(runs) < len(paths):
         with suppress(InputError):  # the file that is at fault will say so below
-            return _read_runs(runs, weather, grid_tables, threads, land, accept_missing)
-    return _read_runs([[path] for path in paths], weather, grid_tables, threads, land, accept_missing)
+            return _read_runs(runs, weather, grid_tables, threads, land, needs)
+    return _read_runs([[path] for path in paths], weather, grid_tables, threads, land, needs)
 
 
 def _read_runs(
@@ -74,7 +73,7 @@ def _read_runs(
     grid_tables: Sequence[Path],
     threads: int,
     land: np.ndarray | None,
-    accept_missing: Collection[str],
+    needs: WeatherNeeds,
 ) -> WeatherRows:
     problems, wrong_units, notes, listed = Problems(), Problems(), Notes(), []
     if weather.cells:
@@ -91,7 +90,7 @@ def _read_runs(
             climates.append(_climate_months(tallies, climate, notes))
     problems.refuse()
     wrong_units.refuse()  # last: days taken for months, or the reverse, also look like a wrong unit
-    refuse_lost_variables(climates, accept_missing)
+    check_lost_variables(climates, needs, notes)
 
     monthly = _stacked(climates)
     if lacking := [name for name in ("tmean_c", "prcp_mm") if monthly[name].isna().all()]:

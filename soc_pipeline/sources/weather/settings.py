@@ -1,5 +1,6 @@
 """The `[weather]` section of the study file."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import Field, field_validator
@@ -43,3 +44,11 @@ class Weather(TableSource):
     @classmethod
     def _path_alone(cls, value: object) -> object:
         return {"path": value} if isinstance(value, str | list) else value
+
+
+@dataclass(frozen=True)
+class WeatherNeeds:
+    """What a study cannot do without in any weather file, if other files have it."""
+
+    further: tuple[str, ...] = ()  # the variables that its models use, besides temperature and precipitation
+    accept_missing: tuple[str, ...] = ()
