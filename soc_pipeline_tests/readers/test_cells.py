@@ -28,6 +28,7 @@ DAY = Column("day", DATE, "")
         ("no-till", "no\u2013till"),
         ("farmer's", "farmer\u2019s"),
         ("EL52", "\u0395L52"),
+        ("DE40", "DE40\x00"),
     ],
 )
 def test_labels_that_look_the_same_are_the_same(read, typed, look_alike):
