@@ -50,11 +50,11 @@ def connections_kept_open(instance: dg.DagsterInstance) -> Iterator[None]:
     """Store events in a quarter of the time.
 
     For each event, Dagster's SQLite storage opens three connections, compiles its SQL anew and waits for the
-    disk. It has no setting for this, so two of its methods are replaced. A test sees that they are used, and
-    pyproject.toml pins Dagster's release. PostgreSQL's storage is left alone.
+    disk. It has no setting for this, so two of its methods are replaced. A test sees that they are used.
+    PostgreSQL's storage is left alone, and so is that of a Dagster release without the private method.
     """
     storage: Any = instance.event_log_storage
-    if type(storage).__name__ != "SqliteEventLogStorage":
+    if type(storage).__name__ != "SqliteEventLogStorage" or not hasattr(storage, "_connect"):
         yield
         return
     connect_anew, engines = storage._connect, dict[str, sqlalchemy.Engine]()
