@@ -2,10 +2,13 @@
 
 import os
 import pickle
+import random
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path, PureWindowsPath
 
 import duckdb
@@ -13,11 +16,11 @@ import pandas as pd
 import pytest
 
 from soc_pipeline import open_lake
-from soc_pipeline.app.building import build
+from soc_pipeline.app.building import build, open_build
 from soc_pipeline.app.locate import study_and_lake
 from soc_pipeline.app.study import Study, load_study
 from soc_pipeline.core.errors import InputError
-from soc_pipeline.lake import code, digests, paths, publishing, workers
+from soc_pipeline.lake import code, digests, paths, process, publishing, workers
 from soc_pipeline.lake.settings import Operation
 from soc_pipeline.lake.step import Step
 from soc_pipeline.lake.store import Store
@@ -80,6 +83,42 @@ def test_a_part_that_reads_its_own_rows_is_not_rebuilt_for_another_s(toy):
     assert built({"a": 1, "b": 2}) == ["a", "b"]
     assert built({"a": 1, "b": 5}) == ["b"] and toy.values("pooled") == [3, 15]
     assert built({"a": 1, "b": 5}, seed=1) == ["a", "b"] and toy.values("pooled") == [5, 25]
+
+
+class _Threads(ThreadPoolExecutor):
+    """Stands in for the worker processes, which are slow to start. Its jobs end in any order."""
+
+    def submit(self, run, task):
+        delay_s = random.Random(repr(task.recipe)).uniform(0, 0.01)
+        return super().submit(lambda: time.sleep(delay_s) or run(task))
+
+    def shutdown(self, kill_workers):
+        super().shutdown(cancel_futures=True)
+
+
+def test_after_any_edits_and_partial_runs_the_lake_equals_a_fresh_one(toy, tmp_path, monkeypatch):
+    def tables(lake):
+        return {path.relative_to(lake): path.read_bytes() for path in lake.glob("tables/*/*")}
+
+    monkeypatch.setattr(process, "local_pool", _Threads)
+    monkeypatch.setattr(process, "prepare_for_jobs", lambda: None)
+    rng, places = random.Random(1), {"XA01": 1, "XA02": 2, "XA03": 3}
+    for turn in range(12):
+        places[rng.choice(["XA02", "XA03"])] = rng.choice([-1, 2, 2, 5, 5, None])  # -1 fails its region
+        toy.places.write_text("region,n\n" + "".join(f"{code},{n}\n" for code, n in places.items() if n))
+        toy.policies = rng.choice([("a", "b"), ("a", "b"), ("b", "c")])
+        regions, stop = rng.choice([(None, None), (None, None), (["XA01"], None), (None, rng.randrange(8))])
+        with open_build(toy.study, toy.lake, 3, steps=toy.steps) as writer:
+            writer.head_start(regions)
+            list(islice(writer.run(*writer.workflow.steps, regions=regions), stop))
+            failures = [str(each) for each in writer.failures()]
+        fresh = tmp_path / f"fresh {turn}"
+        expected = [str(each) for each in build(toy.study, fresh, 1, steps=toy.steps)]
+        if regions is None and stop is None:
+            assert tables(toy.lake) == tables(fresh) and failures == expected
+        else:  # an answer may be missing, but is never out of date
+            answers = {item for item in tables(toy.lake).items() if item[0].parent.name == "plans"}
+            assert answers <= set(tables(fresh).items())
 
 
 def test_a_withdrawn_result_that_was_damaged_meanwhile_is_not_put_back(toy):
