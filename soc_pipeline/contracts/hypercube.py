@@ -14,7 +14,14 @@ import pyarrow as pa
 
 from soc_pipeline.core.schema import FLAG, FLOAT, INT, REGION, SCENARIO, SIMU_ID, TEXT, YEAR, Column, Table
 
-EPIC = "EPIC"  # the simulator's name in `scenarios`
+# The simulators' names in `scenarios`. The built-in ones are listed by the `model` of `[simulation]`.
+EPIC = "EPIC"
+BUILT_IN_SIMULATORS = {
+    "ensemble": "the built-in soil models",
+    "rothc": "RothC",
+    "amg": "AMG",
+    "ipcc": "the IPCC's model",
+}
 
 RETENTION = Column("residue_retention_pct", FLOAT, "Share of residue left on the field.", "%", (0, 100))
 PRACTICE = Column("practice", TEXT, "Categorical practice, such as minimum tillage; missing if conventional.")
@@ -110,6 +117,11 @@ SCENARIOS = Table(
 def run_climates(scenarios: pd.DataFrame) -> set[str]:
     """The climates that the runs name."""
     return {name for names in scenarios.get("climates", pd.Series()).dropna() for name in names}
+
+
+def is_built_in(simulator: str) -> bool:
+    """Whether the pipeline runs this simulator itself, and so needs no meta-model in order to plan."""
+    return simulator in BUILT_IN_SIMULATORS.values()
 
 
 def simulator_of(scenarios: pd.DataFrame) -> str:

@@ -108,7 +108,7 @@ def _connect(address: str) -> Any:
     try:
         from distributed import Client
     except ImportError:
-        raise InputError("A Dask scheduler needs the extra: pip install '.[dask]'.") from None
+        raise InputError("A Dask scheduler needs Dask's package: pip install distributed.") from None
     try:
         return Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:

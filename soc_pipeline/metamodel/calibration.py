@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import nnls
 
-from soc_pipeline.contracts.hypercube import EPIC
+from soc_pipeline.contracts.hypercube import is_built_in
 from soc_pipeline.metamodel.bands import (
     DRIFT,
     NOISE,
@@ -128,7 +128,7 @@ def _simu_splits(
     """
     ranks = np.unique(rank)
     # The built-in soil models run every unit, so holding out one of a few would test nothing that is used.
-    if len(ranks) < (2 if simulator == EPIC else 2 * MIN_SIMUS):
+    if len(ranks) < (2 * MIN_SIMUS if is_built_in(simulator) else 2):
         return []
     if len(order) >= ENOUGH_FOR_ONE_REFIT and rank[MAX_HELD_OUT] >= 2:
         # Each half is judged by bands that are learnt from the other.

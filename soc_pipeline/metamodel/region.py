@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from soc_pipeline.contracts.hypercube import EPIC
+from soc_pipeline.contracts.hypercube import is_built_in
 from soc_pipeline.core.errors import StepError
 from soc_pipeline.metamodel import describe, tables
 from soc_pipeline.metamodel.additive import PAPER_COVARIATES, Additive
@@ -97,7 +97,7 @@ def _fit_runs(
     scores, samples = validate(cube, model, refits, Challengers(cube, additive, settings.boosting, rng), rng)
     result.add(tables.VALIDATION, scores)
     result.add(tables.VALIDATION_SAMPLE, samples)
-    judge(result, scores, decides=cube.simulator == EPIC)
+    judge(result, scores, decides=not is_built_in(cube.simulator))
 
     model = with_early_years(cube, model)
     model = replace(model, interpolated=tuple(compress(cube.scenarios, cube.interpolated)))

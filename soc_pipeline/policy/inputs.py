@@ -9,7 +9,7 @@ from soc_pipeline.account.cover_crops import COVER_CROP_EUR_HA_YR, is_cover_crop
 from soc_pipeline.account.items import FACTORS
 from soc_pipeline.account.settings import Accounting, Costs, Prices
 from soc_pipeline.account.tables import USER_COSTS
-from soc_pipeline.contracts.hypercube import EPIC, simulator_of
+from soc_pipeline.contracts.hypercube import is_built_in, simulator_of
 from soc_pipeline.contracts.simus import for_each_unit, users_ids
 from soc_pipeline.core.errors import InStudy, Problems, some
 from soc_pipeline.core.notes import Notes
@@ -39,7 +39,7 @@ def with_typical_costs(
     stated: pd.DataFrame | None, costs: Costs, simus: pd.DataFrame, scenarios: pd.DataFrame, notes: Notes
 ) -> pd.DataFrame | None:
     """The `stated` rows of `user_costs`, and rows for the cover crops that the study gives no cost."""
-    if simulator_of(scenarios) != EPIC:  # the built-in practices bring their own costs
+    if is_built_in(simulator_of(scenarios)):  # the built-in practices bring their own costs
         return stated
     unpriced = scenarios[scenarios.practice.notna() & ~scenarios.practice.isin(costs.practices_eur_ha_yr)]
     if stated is not None:

@@ -16,7 +16,7 @@ from soc_pipeline.account.n2o import DIRECT
 from soc_pipeline.account.totals import Totals, plan_totals
 from soc_pipeline.account.wording import largest_doubt
 from soc_pipeline.allocation import Plan, pick
-from soc_pipeline.contracts.hypercube import EPIC, simulator_of
+from soc_pipeline.contracts.hypercube import is_built_in, simulator_of
 from soc_pipeline.contracts.responses import TODAYS_CLIMATE
 from soc_pipeline.core.errors import StepError, some
 from soc_pipeline.core.notes import Notes
@@ -175,7 +175,7 @@ def _verdicts(question: Question, plan: Plan, balance: Balance, totals: Totals) 
 
 def _climate_name(climate: str, path: pd.DataFrame, scenarios: pd.DataFrame) -> str:
     """In a study without climates, the years that EPIC ran have the weather that was recorded in them."""
-    if climate != TODAYS_CLIMATE or simulator_of(scenarios) != EPIC:
+    if climate != TODAYS_CLIMATE or is_built_in(simulator_of(scenarios)):
         return climate
     recorded = path.calendar_year[1:] <= scenarios.last_year.max()
     return "the recorded weather" + f", then {climate}" * (not recorded.all()) if recorded.any() else climate

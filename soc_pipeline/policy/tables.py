@@ -33,7 +33,9 @@ ASSIGNMENTS = Table(
         REGION,
         SCENARIO,
         Column("treated", FLAG, "The scenario is not the SimU's baseline."),
-        AREA,
+        replace(
+            AREA, description="All the SimU's cropland, of which a built-in practice may take only part."
+        ),
         GAIN_HA,
         NET_HA,
         COST_HA,

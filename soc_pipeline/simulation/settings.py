@@ -6,6 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from soc_pipeline.contracts.hypercube import BUILT_IN_SIMULATORS
 from soc_pipeline.core.errors import InStudy, Problems, some
 from soc_pipeline.core.places import at_place, listed_places
 from soc_pipeline.core.settings import Section
@@ -17,12 +18,6 @@ from soc_pipeline.sources.readers.settings import Label
 
 DEPTH_CM = 30.0  # of the layer that is simulated, which is the IPCC's
 MAX_SCENARIOS = 600  # the built-in practices and three more
-SIMULATORS = {
-    "ensemble": "the built-in soil models",
-    "rothc": "RothC",
-    "amg": "AMG",
-    "ipcc": "the IPCC's model",
-}
 
 CarbonRate = Annotated[float, Field(ge=0, le=30)]
 HarvestChange = Annotated[float, Field(ge=-100, le=100)]
@@ -96,7 +91,7 @@ class Simulation(Section):
     @property
     def simulator(self) -> str:
         """What results call the source of the runs."""
-        return SIMULATORS[self.model]
+        return BUILT_IN_SIMULATORS[self.model]
 
     @property
     def practice_names(self) -> list[str]:

@@ -89,7 +89,9 @@ def serve(study: Study, lake: Path, port: int) -> int:
         DAGSTER_HOME=str(home), SOC_PIPELINE_STUDY=str(study.path), SOC_PIPELINE_LAKE=str(store.root)
     )
     print(
-        f"Serving http://{HOST}:{port} until Ctrl-C. Its job update_everything updates the lake.", flush=True
+        f"In a few seconds, the UI will be at http://{HOST}:{port}, until Ctrl-C. "
+        "Its job update_everything updates the lake.",
+        flush=True,
     )
     # A script's background job ignores Ctrl-C, and Dagster would then ignore `kill` as well.
     signal.signal(signal.SIGINT, signal.default_int_handler)

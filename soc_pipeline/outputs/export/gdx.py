@@ -14,7 +14,7 @@ try:
     import gamspy_base
     from gams.core import gdx
 except ImportError:
-    raise InputError("GDX needs GAMS's own packages: pip install '.[gdx]'.") from None
+    raise InputError("GDX needs GAMS's own packages: pip install gamsapi gamspy_base.") from None
 
 
 def write_gdx(contents: Contents, symbols: Symbols, folder: Path) -> None:
