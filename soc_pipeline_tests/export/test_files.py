@@ -200,6 +200,20 @@ def test_worker_processes_write_the_same_and_none_stays(folder, uneven, tmp_path
     assert len(started) == 2 and not started & workers()
 
 
+def test_ctrl_c_does_not_wait_for_the_workers(uneven, tmp_path, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(write, "write_iamc", interrupt)
+    monkeypatch.setattr(gather, "_export_region", lambda task, scratch: time.sleep(60) or mark.touch())
+    monkeypatch.setattr(gather, "REGIONS_PER_WORKER", 1)
+    monkeypatch.setattr(exporting, "worker_count", lambda asked: 2)
+    mark = tmp_path / "finished"
+    with pytest.raises(KeyboardInterrupt):
+        export_lake(*uneven, tmp_path, ["iamc"])
+    assert not contents(tmp_path)
+
+
 def test_pieces_wait_for_a_slow_disk_and_keep_their_order():
     def pieces():
         for number in range(20):

@@ -186,17 +186,18 @@ def _working_on(
     tasks: Iterable[RegionExport], scratch: Path, workers: int
 ) -> Iterator[list[Future[RegionPieces]]]:
     """The tasks' jobs, in their order. None is running once the context ends."""
-    with local_pool(workers) if workers > 1 else ThreadPoolExecutor(1) as pool:
-        jobs = [pool.submit(_export_region, task, scratch) for task in tasks]
-        try:
-            yield jobs
-        except BrokenExecutor:
-            raise ChildProcessError(
-                "A worker of the export died, perhaps for lack of memory. Set fewer workers in [operation]."
-            ) from None
-        finally:
-            for job in jobs:
-                job.cancel()
+    pool = local_pool(workers) if workers > 1 else ThreadPoolExecutor(1)
+    try:
+        yield [pool.submit(_export_region, task, scratch) for task in tasks]
+    except BrokenExecutor:
+        raise ChildProcessError(
+            "A worker of the export died, perhaps for lack of memory. Set fewer workers in [operation]."
+        ) from None
+    finally:
+        if isinstance(pool, ThreadPoolExecutor):
+            pool.shutdown(cancel_futures=True)
+        else:  # a second Ctrl-C while waiting for the workers would leave them waiting for ever
+            pool.shutdown(kill_workers=True)
 
 
 def _export_region(task: RegionExport, scratch: Path) -> RegionPieces:
