@@ -66,6 +66,13 @@ def test_no_change_is_drawn_as_neither_gain_nor_loss(others):
     assert (plot.colours[position], words, plot.labels) == (UNCHANGED, "No change", ["No change"])
 
 
+def test_maps_that_share_a_scale_have_the_same_one():
+    """Its ends leave out the outer values of all the maps together, whichever is drawn."""
+    small, large = pd.Series(np.linspace(0, 1, 200)), pd.Series([50.0, 60.0, 70.0])
+    first, second = (change_map({"": own}, "t", like=[small, large]) for own in (small, large))
+    assert first.breaks == second.breaks and first.colours == second.colours
+
+
 def test_round_millions_are_written_in_words_and_exact_ones_stay():
     assert wording.typeset("from -53,500,000 to 1,200,000,000 t, of 1,234,567 or 900,000") == (
         f"from {wording.MINUS}53.5 million to 1.20 billion t, of 1,234,567 or 900,000"

@@ -70,9 +70,9 @@ def change_map(
 ) -> Map:
     """Gains in green and losses in brown, on one scale. Zero is white, and is called `zero` in the key.
 
-    The scale also covers the values `like`, so that other maps can share it, and spans at least `reach`.
+    Maps that share a scale give the values of them all as `like`. The scale spans at least `reach`.
     """
-    values = _known([*panels.values(), *like])
+    values = _known(like or panels.values())
     changes = values[abs(values) > NEGLIGIBLE]
     low, high = _range(changes if len(changes) else np.ones(1))
     has_losses = values.min() < -NEGLIGIBLE
