@@ -26,11 +26,15 @@ def check_comparison(page, lake):
     assert_allclose(ends, policies[["net_q05_t_co2e", "net_q95_t_co2e"]], rtol=ROUNDING)
     harvests = [value(lines[1].removeprefix("harvests ")) for lines in column(table, "Cropland changed")]
     assert_allclose(harvests, policies.grain_change_pct, atol=0.05)
-    cost = re.search(
-        r"farms is (.*) EUR a year .*val (.*) to (.*)\).* to (.*) EUR", page.inner_text("#answer")
-    )
-    expected = policies[["cost_eur_yr", "cost_q05_eur_yr", "cost_q95_eur_yr", "present_outlay_eur"]].iloc[0]
-    assert_allclose(list(map(value, cost.groups())), expected, rtol=ROUNDING)
+    first = policies.iloc[0]
+    outlay, noun, *cost = re.search(
+        r"totals (.*) EUR in .* net (cost|saving) is (.*) EUR a year .*val (.*) to (.*)\)",
+        page.inner_text("#answer"),
+    ).groups()
+    assert_allclose(value(outlay), first.outlay_eur_yr * first.horizon_years, rtol=ROUNDING)
+    assert value(cost[0]) > 0 and value(cost[1]) < value(cost[2])  # the demo costs, and the sample saves
+    signed = sorted(value(each) * (-1 if noun == "saving" else 1) for each in cost)
+    assert_allclose(signed, first[["cost_q05_eur_yr", "cost_eur_yr", "cost_q95_eur_yr"]].tolist(), ROUNDING)
     commonest = lake.sql("""
         select policy, arg_max(scenario, area) as scenario
         from (select policy, scenario, sum(area_ha) as area from assignments where treated group by all)

@@ -4,6 +4,7 @@ import json
 import re
 
 import geopandas as gpd
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -69,15 +70,22 @@ def as_two_zones_without_boundaries(study):
 
 def check_brief_follows_the_policy_to_2050(html, lake):
     (summary,) = pd.read_parquet(lake / "tables/policy_summary").itertuples()
-    shown = re.findall(r"(\S+) t CO₂e by (\d+)", section(html, 'id="answer"', 'id="policies"'))
+    brief = section(html, 'id="answer"', 'id="policies"')
+    shown = re.findall(r"(\S+) t CO₂e by (\d+)", brief)
     assert [year for _, year in shown] == ["2030", "2040", "2050"]
     expected = [summary.net_2030_t_co2e, summary.net_2040_t_co2e, summary.net_t_co2e]
     assert_allclose([value(tonnes) for tonnes, _ in shown], expected, rtol=5e-3)
+
+    yearly_eur = summary.outlay_eur_yr * np.minimum(np.arange(1, 24) / 4, 1)
+    outlays = re.search(r"totals (.*) EUR in 23 years, or (.*) discounted at 3\s% a year", brief).groups()
+    assert_allclose(list(map(value, outlays)), [sum(yearly_eur), yearly_eur @ 1.03 ** -np.arange(23)], 5e-3)
+    assert "4-year phase-in" in brief and "EUR a year at full uptake" in brief
 
 
 def test_a_failure_is_on_top_and_takes_the_old_answer_away(study):
     """Its builds also show that zones without boundaries have maps, and that the demo's advice works."""
     advice = "\n".join(re.findall(r"`(\w+ = \d+)`", study.read_text()))
+    advice += "\nuptake_years = 4\ndiscount_pct = 3"
     impossible = '\n[[policies]]\nname = "too much"\nobjective = "cost"\ntarget_t_c = 1e12\n'
     text = as_two_zones_without_boundaries(study) + SMALL.format('"small"') + advice + impossible
     failed, html = run(study, text)

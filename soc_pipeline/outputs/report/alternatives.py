@@ -65,7 +65,7 @@ def budgets(results: Results, summary: pd.Series, slider: str) -> Iterator[Block
     yield Heading("Try another budget")
     yield Slider(slider, "Budget", stops, start=int(plans.is_policy.argmax()))
     unspent = (plans.outlay_eur_yr < (1 - UNSPENT_SHARE) * plans.budget_eur_yr).any()
-    note = "Money is left over where another limit binds, or nothing more helps." if unspent else ""
+    note = "If money is left over, another limit binds or nothing more helps." if unspent else ""
     yield Listing("The best plan", plans, tuple(OUTCOMES[name] for name in summed), note, picker=slider)
 
     area_ha = results.where(tables.POLICY_REGIONS, policy=summary.policy).set_index("region").area_ha
@@ -167,11 +167,11 @@ def _trade_off(results: Results, summary: pd.Series) -> Iterator[Figure]:
 def _comparisons(results: Results, summary: pd.Series) -> Listing:
     plans = results.where(tables.POLICY_COMPARISONS, policy=summary.policy).set_index("plan")
     plans = plans.loc[[plan for plan in _PLANS if plan in plans.index]]
-    described = (label("name", "Plan"), label("scenario", "Practice"), label("meets", "Within limits"))
+    practice = label("scenario", "Practice", results.name)
     return Listing(
         "Beside other plans",
         plans.assign(name=plans.index.map(_PLANS), meets=np.where(plans.within_limits, "yes", "no")),
-        (*described, *OUTCOMES.values()),
+        (label("name", "Plan"), practice, label("meets", "Within limits"), *OUTCOMES.values()),
         f"A best practice that is not named is to change nothing. {NO_COST_PER_TONNE}",
     )
 

@@ -52,13 +52,14 @@ def _table(results: Results, summaries: pd.DataFrame) -> Listing:
                 f"harvests {change(pct)}" if pd.notna(pct) else "" for pct in summaries.grain_change_pct
             ],
             uptake=[f"{years}-year phase-in" if years > 1 else "" for years in summaries.uptake_years],
+            when=["at full uptake" if years > 1 else "" for years in summaries.uptake_years],
             other=summaries.farm_emissions_t_co2e + summaries.elsewhere_emissions_t_co2e,
         ),
         (
             Field("policy", "Policy", "and its commonest change", str, is_text=True, remark="commonest"),
             NET_WITH_INTERVAL,
             Field("chance", "Chance of a benefit", show=chance),
-            OUTCOMES["outlay_eur_yr"],
+            replace(OUTCOMES["outlay_eur_yr"], remark="when"),
             Field("bought_eur_t_co2e", "Per tonne bought", f"EUR/{TONNES}", amount),
             Field("soil_removal_t_co2e", "Soil removals", TONNES, amount),
             Field("other", "Other emissions", TONNES, amount),

@@ -77,8 +77,8 @@ class Field:
     remark: str = ""  # the column of words that are shown under the value
 
 
-def label(column: str, title: str) -> Field:
-    return Field(column, title, show=str, is_text=True)
+def label(column: str, title: str, show: Callable[[Any], str] = str) -> Field:
+    return Field(column, title, show=show, is_text=True)
 
 
 class Cell(NamedTuple):

@@ -7,7 +7,7 @@ import pandas as pd
 from soc_pipeline.lake.notes import NOTES
 from soc_pipeline.outputs.report.blocks import Card, Facts, Heading, Text
 from soc_pipeline.outputs.report.results import Results
-from soc_pipeline.outputs.report.wording import amount, capitalised, count, typeset
+from soc_pipeline.outputs.report.wording import amount, capitalised, count, exact, typeset
 from soc_pipeline.policy import wording
 from soc_pipeline.policy.settings import Policy
 from soc_pipeline.policy.tables import POLICY_COMPARISONS, POLICY_PATHS, POLICY_REGIONS
@@ -16,9 +16,8 @@ MOST_NAMED = 3
 
 
 def blocks(results: Results) -> Iterator[Card]:
-    policies = {policy.name: policy for policy in results.study.policies}
     for _, summary in results.policies.iterrows():
-        policy = policies[summary.policy]
+        policy = results.policy(summary.policy)
         warnings = results.where(NOTES, step="policies", part=policy.name, kind="warning").message
         facts = [(name, typeset(text)) for name, text in _facts(results, policy, summary) if text]
         yield Card(
@@ -47,16 +46,20 @@ def _facts(results: Results, policy: Policy, summary: pd.Series) -> Iterator[tup
 
 
 def cost(results: Results, summary: pd.Series) -> str:
-    """The whole outlay, and how sure the cost is."""
+    """The whole outlay, and the yearly cost once farms' savings are taken off, with its interval."""
     if not summary.treated_units or pd.isna(summary.cost_eur_yr):
         return ""
-    text = f"Net of savings, the cost to farms is {amount(summary.cost_eur_yr, 'EUR a year')}"
-    if summary.cost_q05_eur_yr < summary.cost_q95_eur_yr:
-        text += f" (90 % interval {amount(summary.cost_q05_eur_yr)} to {amount(summary.cost_q95_eur_yr)})"
+    text = ""
     if (outlay_eur := results.where(POLICY_PATHS, policy=summary.policy).outlay_eur.max()) > 0:
-        text += (
-            f". The outlay adds up to {amount(outlay_eur, 'EUR')} in {count(summary.horizon_years, 'year')}"
-        )
+        text = f"The outlay totals {amount(outlay_eur, 'EUR')} in {count(summary.horizon_years, 'year')}"
+        if rate := results.policy(summary.policy).discount_pct:
+            text += f", or {amount(summary.present_outlay_eur)} discounted at {exact(rate)} % a year"
+        text += ". "
+    sign, noun = (-1, "saving") if summary.cost_eur_yr < 0 else (1, "cost")
+    low, high = sorted([sign * summary.cost_q05_eur_yr, sign * summary.cost_q95_eur_yr])
+    text += f"The net {noun} is {amount(sign * summary.cost_eur_yr, 'EUR a year')}"
+    text += " at full uptake" if summary.uptake_years > 1 else ""
+    text += f" (90 % interval {amount(low)} to {amount(high)})" if low < high else ""
     return typeset(f"{text}.")
 
 

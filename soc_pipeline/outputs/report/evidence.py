@@ -53,8 +53,8 @@ def _literature(check: pd.DataFrame, simulator: str) -> Iterator[Block]:
     yield Figure(
         "Each practice beside the literature",
         f"Dots are the mean yearly gain in {simulator} over the first {count(check.years.max(), 'year')}, "
-        "and nine tenths of the land lie along their lines. Grey bars span published means of field trials, "
-        "which differ in dose, depth and length. Inputs are the carbon added, in t C/ha a year.",
+        "and nine tenths of the land lie along their lines. Grey bars span published means, which "
+        "differ in method, dose, depth and length. Inputs are the carbon added, in t C/ha a year.",
         Chart([published, ours], f"Gain ({RATE})", layout=charts.rows_layout(check.practice + doses)),
         wide=True,
     )

@@ -141,8 +141,9 @@ def _practices(results: Results) -> Listing:
     return Listing(
         "The practices",
         pd.DataFrame(means | {"room_ha": room_ha.groupby(practices.practice).sum()}).reset_index(),
-        (label("practice", "Practice"), Field("room_ha", "Room", "ha", amount), *per_ha),
-        "Means over the land that has room for each. The own cost leaves out harvests, straw and fertiliser.",
+        (label("practice", "Practice", results.name), Field("room_ha", "Room", "ha", amount), *per_ha),
+        "Means over the land that has room for each. The own cost leaves out harvests, straw and fertiliser, "
+        "and the crops that a ley displaces are counted apart.",
     )
 
 

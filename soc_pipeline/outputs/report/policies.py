@@ -174,15 +174,15 @@ def _climates(results: Results, summary: pd.Series) -> Iterator[Listing]:
         yield Listing("The same plan under each climate", climates, fields, wide=False)
 
 
-def commonest_change(results: Results) -> Field:
-    return Field("main_scenario", "Commonest change", show=results.name, is_text=True)
-
-
 def _by_region(results: Results, summary: pd.Series) -> Listing:
     return Listing(
         "By region",
         results.named(results.where(tables.POLICY_REGIONS, policy=summary.policy)),
-        (label("name", "Region"), commonest_change(results), *OUTCOMES.values()),
+        (
+            label("name", "Region"),
+            label("main_scenario", "Commonest change", results.name),
+            *OUTCOMES.values(),
+        ),
         f"Tonnes are totals over {count(summary.horizon_years, 'year')}. {alternatives.NO_COST_PER_TONNE}",
         folded=True,
     )

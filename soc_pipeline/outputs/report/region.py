@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from soc_pipeline.contracts.hypercube import SCENARIOS
+from soc_pipeline.contracts.hypercube import SCENARIOS, run_climates
 from soc_pipeline.lake.notes import NOTES
 from soc_pipeline.metamodel import tables
 from soc_pipeline.outlook.tables import BASELINE_PERIODS, BASELINE_YEARS
-from soc_pipeline.outputs.report import baseline, charts, held_out, models, policies
+from soc_pipeline.outputs.report import baseline, charts, held_out, models
 from soc_pipeline.outputs.report.alternatives import NET_WITH_INTERVAL, OUTCOMES
 from soc_pipeline.outputs.report.blocks import Block, Choice, Figure, Fold, Listing, Picker, Text, label
 from soc_pipeline.outputs.report.charts import Chart
@@ -44,7 +44,7 @@ def blocks(results: Results) -> Iterator[Block]:
     yield held_out.scores_of_picked_region(results.of_offered(tables.VALIDATION))
     drivers: list[Block] = []
     if len(curves := results.of_offered(tables.RESPONSE_CURVES)):
-        yield _response_over_time(curves)
+        yield _response_over_time(results, curves)
         drivers += _response_to_nitrogen(curves, results[SCENARIOS])
     if len(sample := results.of_offered(tables.VALIDATION_SAMPLE)):
         yield held_out.sample_of_picked_region(sample)
@@ -57,7 +57,8 @@ def blocks(results: Results) -> Iterator[Block]:
 
 def _policies(results: Results) -> Listing:
     outcomes = (OUTCOMES[name] for name in ("outlay_eur_yr", "soc_gain_t_c", "treated_area_ha"))
-    fields = (label("policy", "Policy"), NET_WITH_INTERVAL, *outcomes, policies.commonest_change(results))
+    commonest = label("main_scenario", "Commonest change", results.name)
+    fields = (label("policy", "Policy"), NET_WITH_INTERVAL, *outcomes, commonest)
     in_the_studys_order = results.policies[["policy"]].merge(results.of_offered(POLICY_REGIONS))
     return Listing("What each policy does here", in_the_studys_order, fields, picker="region")
 
@@ -98,18 +99,18 @@ def _hues(retention: pd.Series) -> dict[float, str]:
     return dict(zip(retention.unique(), charts.shades("viridis", retention.nunique(), 0.85, 0), strict=True))
 
 
-def _response_over_time(curves: pd.DataFrame) -> Figure:
+def _response_over_time(results: Results, curves: pd.DataFrame) -> Figure:
     column, y_title = _response(curves)
     retention = _retention(curves)
     hues, ranks = _hues(retention), retention.groupby(retention).cumcount()
     positions = {name: position for position, name in enumerate(retention.index)}
     few = len(positions) <= len(charts.PALETTE)  # each can then have a colour of its own
     traces = []
-    for name, position in positions.items():
-        hue, dash = hues[retention[name]], charts.DASHES[ranks[name] % len(charts.DASHES)]
+    for scenario, position in positions.items():
+        hue, dash = hues[retention[scenario]], charts.DASHES[ranks[scenario] % len(charts.DASHES)]
         if few:
             hue, dash = charts.PALETTE[position], "solid"
-        group = {"legendgroup": str(position)}
+        name, group = results.name(scenario), {"legendgroup": str(position)}
         line = charts.line("year", f"{column} {position}", name, hue, dash=dash, width=1.5)
         dots = charts.points("year", f"epic_{column} {position}", f"{name}, as simulated", hue, size=4)
         traces.append(line | group | {"connectgaps": True, "showlegend": len(positions) <= MAX_LEGEND})
@@ -123,10 +124,15 @@ def _response_over_time(curves: pd.DataFrame) -> Figure:
     shown = shown.assign(series=shown.scenario.map(positions))
     views = charts.series_views(shown, "region", "year", [column, f"epic_{column}"])
     key = "" if few else " Darker ones leave more residue, and dashes tell them apart."
+    land = "the cropland that has runs"
+    if results.study.is_built_in:
+        land = "all cropland, though a practice takes only the land that has room for it"
+    elif len(run_climates(results[SCENARIOS])) > 1:
+        land += ", under the climate with the most runs"
     return Figure(
         "Response to each practice over time",
         f"One line for each scenario.{key} Lines are the pools model and dots are the runs, as means over "
-        "the cropland that has runs.",
+        f"{land}.",
         Chart(traces, "Year", y_title, {}, PICKER, views),
     )
 

@@ -18,6 +18,7 @@ from soc_pipeline.metamodel.tables import FIT_QUALITY, MODEL_SIMUS, VALIDATION
 from soc_pipeline.outputs.report.overview import Overview, overview_of
 from soc_pipeline.outputs.report.settings import ReportSettings
 from soc_pipeline.outputs.report.wording import typeset
+from soc_pipeline.policy.settings import Policy
 from soc_pipeline.policy.tables import ASSIGNMENTS, POLICY_SUMMARY
 from soc_pipeline.simulation.tables import PRACTICES
 
@@ -90,6 +91,9 @@ class Results:
         """The rows of `policy_summary`, in the study's order."""
         names = pd.Series([policy.name for policy in self.study.policies], name="policy", dtype="str")
         return names.to_frame().merge(self[POLICY_SUMMARY])
+
+    def policy(self, name: str) -> Policy:
+        return next(policy for policy in self.study.policies if policy.name == name)
 
     @cached_property
     def changes(self) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """The section on field trials: the policy paper's plots, and the held-out value of targeting."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -35,8 +36,8 @@ def blocks(results: Results) -> Iterator[Block]:
                 yield Text(warning, "warning")
             yield Text(_design(summary), "aside")
             yield from _curves(results, summary)
-            yield Fold([*_value(results, summary), *_budget(results, summary)], "What targeting is worth")
             yield from _listings(results, summary)
+            yield Fold([*_value(results, summary), *_budget(results, summary)], "What targeting is worth")
 
 
 def _design(summary: pd.Series) -> str:
@@ -145,7 +146,7 @@ def _budget(results: Results, summary: pd.Series) -> Iterator[Figure]:
         caption,
         Chart(
             [charts.line(curve.budget, curve.soc_gain_t_c if stocks else curve.predicted_gain)],
-            f"{'Area treated' if unit in ('ha', '%') else 'Budget'} ({unit})",
+            f"{'Area treated' if unit in ('ha', '%') else 'Budget'} ({typeset(unit)})",
             "Predicted gain (t C)" if stocks else f"Predicted mean gain ({tables.in_words(summary.unit)})",
             charts.FROM_ZERO,
         ),
@@ -158,6 +159,16 @@ def _p_value(value: float) -> str:
 
 def _listings(results: Results, summary: pd.Series) -> Iterator[Listing]:
     name, unit = summary.trial, tables.in_words(summary.unit)
+    effect = Field("estimate", "Effect, and its 95 % interval", unit, interval=("low", "high"))
+    p_value = Field("p_value", "p", show=_p_value)
+    yield Listing(
+        "Average effects",
+        results.where(tables.TRIAL_EFFECTS, trial=name),
+        (label("arm", "Arm"), label("method", "Method"), effect, p_value),
+        "The difference is that between the arms' means. Adjusted allows for the covariates, and transported "
+        "is for the fields that policies choose among, as far as they lie in the trial's range.",
+        wide=False,
+    )
     plans = results.where(tables.TRIAL_POLICIES, trial=name)
     if plans.soc_gain_t_c.notna().any():
         totals: tuple[Field, ...] = (GAIN_WITH_INTERVAL, NET_WITH_INTERVAL, OUTCOMES["cost_eur_yr"])
@@ -179,21 +190,14 @@ def _listings(results: Results, summary: pd.Series) -> Iterator[Listing]:
         "Small figures are intervals: 95 % for the mean gain, and 90 % for the rest. They allow for having "
         "picked the fields that look best.",
     )
-    limits = (Field("low", "95 % interval from"), Field("high", "to"), Field("p_value", "p", show=_p_value))
-    yield Listing(
-        "Average effects",
-        results.where(tables.TRIAL_EFFECTS, trial=name),
-        (label("arm", "Arm"), label("method", "Method"), Field("estimate", "Effect", unit), *limits),
-        "The difference is that between the arms' means. Adjusted allows for the covariates, and transported "
-        "is for the fields that policies choose among, as far as they lie in the trial's range.",
-    )
     slopes = results.where(tables.TRIAL_MODERATION, trial=name)
     yield Listing(
         "How the effect varies",
         slopes.assign(covariate=[_covariate(each, summary) for each in slopes.covariate]),
         (
             *(label("arm", "Arm"), label("covariate", "Covariate"), label("level", "Category")),
-            *(Field("estimate", "Change in the effect", f"{unit} per unit"), *limits),
+            replace(effect, title="Change in the effect, and its 95 % interval", unit=f"{unit} per unit"),
+            p_value,
         ),
         folded=True,
     )
