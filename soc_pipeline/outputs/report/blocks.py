@@ -126,7 +126,7 @@ def _cells(field: Field, frame: pd.DataFrame) -> Iterator[Cell]:
         if is_missing:
             yield Cell(wording.MISSING, "", "", field.is_text)
         else:
-            yield Cell(field.show(value), "" if field.is_text else f"{value:.9g}", below, field.is_text)
+            yield Cell(field.show(value), "" if field.is_text else f"{value:.6g}", below, field.is_text)
 
 
 def _below(field: Field, frame: pd.DataFrame) -> list[str]:
