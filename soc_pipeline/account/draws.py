@@ -86,6 +86,7 @@ def draw_totals(
     correction, practice = (relative_sd(name) for name in ("correction_sd", "practice_sd"))
     by_source = _gain_errors(totals(_removal_parts(balance, parts)), correction, accounting, chance)
     net, whole_errors = _added_up(total(balance.net_t_co2e), by_source)
+    del by_source  # at Europe's size, each array of all regions' draws takes 20 MB
     soil_error = sum(whole_errors.values(), np.zeros(DRAWS))
     emitted, by_doubt = _factor_errors(balance, EMISSION_ITEMS, area_ha, chance)
     net -= emitted

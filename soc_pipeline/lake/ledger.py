@@ -1,6 +1,6 @@
 """What is current, stale or failed, and why: each part's record against today's study, files and code."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -196,6 +196,13 @@ class Ledger:
     def notes(self) -> pa.Table:
         """What the current and the failed parts have to say, and which results are withheld."""
         return notes.gather(self._speaking_records())
+
+    def keep_rows_for(self, steps: Iterable[Step]) -> None:
+        """Free the tables that were held for cutting into regions, unless one of these steps needs them."""
+        needed = {name for step in steps if step.stage == "regional" for name in self.workflow.reads[step]}
+        for name, slices in self._slices.items():
+            if slices and name not in needed:
+                slices.release()
 
     def save_digests(self) -> None:
         """Spare the next run from reading the files again."""

@@ -23,18 +23,14 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 _MOST_BYTES_KEPT = 128 << 20
 _LARGEST_ARRAY_KEPT = 32 << 20  # glibc allows no more
 
-# loky renews a worker whose memory has grown since its first job, which loses only the time of the imports.
-# Its own limit of 300 MB is less than the step from a light job to a region's fit.
-_WORKER_ENVIRONMENT = ONE_THREAD | {"LOKY_MAX_MEMORY_LEAK_SIZE": "500e6"}
+# loky renews a worker whose memory has grown, which loses nothing.
 warnings.filterwarnings("ignore", "A worker (stopped|was restarted) while some jobs were given")
 
 
 def local_pool(count: int) -> loky.ProcessPoolExecutor:
     """Worker processes that are prepared for jobs, and that end when this one does."""
     parent = (os.getpid(), gc.get_threshold())
-    return loky.ProcessPoolExecutor(
-        count, initializer=_start_worker, initargs=parent, env=_WORKER_ENVIRONMENT
-    )
+    return loky.ProcessPoolExecutor(count, initializer=_start_worker, initargs=parent, env=ONE_THREAD)
 
 
 @cache

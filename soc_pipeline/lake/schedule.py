@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future
 
 from soc_pipeline.core.errors import InputError
-from soc_pipeline.lake import code, publishing
+from soc_pipeline.lake import code, process, publishing
 from soc_pipeline.lake.ledger import Ledger
 from soc_pipeline.lake.step import Step
 from soc_pipeline.lake.store import Record
@@ -86,6 +86,9 @@ class Schedule:
                 self._open(step)
             if self._done[step] == len(self._stale[step]):
                 ended.append(self._unfinished.pop(step.name))
+        if any(self._stale[step] for step in ended):  # the workers may need the memory for the policies
+            self._ledger.keep_rows_for(self._unfinished.values())
+            process.return_free_memory()
         return ended
 
     def _open(self, step: Step) -> None:

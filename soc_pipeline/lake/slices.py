@@ -43,6 +43,11 @@ class Slices:
             self.digests[region] = digest.hexdigest()
         return self.digests[region]
 
+    def release(self) -> None:
+        """Let go of the rows, and keep the digests."""
+        for name in ("_table", "_positions"):
+            vars(self).pop(name, None)
+
     @cached_property
     def _table(self) -> pa.Table:
         return parquet.read(self._files).combine_chunks()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -39,12 +39,6 @@ class PolicyResult:
     summary: pd.Series  # its row of `policy_summary`
     notes: Notes
     overclaim: str  # how the plan's gain disagrees with the simulator's own runs; empty if it does not
-
-
-class _Account(NamedTuple):
-    totals: Totals
-    summary: pd.Series  # the plan's row of `policy_summary`
-    breakdowns: dict[Table, pd.DataFrame]
 
 
 def solve_policy(
@@ -82,7 +76,7 @@ def solve_policy(
         under_way = map_each(operator.call, tasks)
         along_budgets = partial(budgets.along_budgets, unpaid=unpaid, map_each=map_each)
         by_budget = optional("range of budgets", along_budgets)
-        (totals, summary, breakdowns), cheapest, trade_off = under_way
+        (summary, breakdowns), cheapest, trade_off = under_way
     for name in sorted(unsolved):
         notes.add("warning", f"There is no {name}. {unsolved[name]}")
     assignments = _assignments(question, plan.choice, cheapest)
@@ -99,8 +93,8 @@ def solve_policy(
     }
     notes.add("result", wording.headline(summary), topic=wording.HEADLINE)
     if summary.treated_units:
-        grounds = f"{largest_doubt(totals.uncertainty)} {wording.grounds(summary)}".strip()
-        if grounds:
+        doubt = largest_doubt(breakdowns[tables.POLICY_UNCERTAINTY])
+        if grounds := f"{doubt} {wording.grounds(summary)}".strip():
             notes.add("result", grounds, topic=wording.GROUNDS)
     _note_exceptions(notes, question, plan, summary, simus)
     written = {
@@ -113,8 +107,9 @@ def solve_policy(
 
 def _account(
     question: Question, plan: Plan, unpaid: np.ndarray | None, scenarios: pd.DataFrame, seed: int
-) -> _Account:
-    """All the results that need no further plan to be solved."""
+) -> tuple[pd.Series, dict[Table, pd.DataFrame]]:
+    """The summary and the tables that need no further plan to be solved."""
+    curve = comparisons.abatement_curve(question)  # before the draws, since both take much memory
     chosen = question.menu.only(plan.choice)
     balance = Balance(chosen.changes(), question.offer.factors)
     sums = scores.outcomes(question, plan.choice) | scores.rescoring(question, plan.choice)
@@ -145,9 +140,9 @@ def _account(
         tables.POLICY_SENSITIVITY: scores.sensitivity(question, balance, path),
         tables.POLICY_REGIONS: regions.assign(region=regions.index, country=countries),
         tables.POLICY_LIMITS: _limits(question, plan),
-        tables.ABATEMENT_CURVE: comparisons.abatement_curve(question),
+        tables.ABATEMENT_CURVE: curve,
     }
-    return _Account(totals, summary, found)
+    return summary, found
 
 
 def _verdicts(question: Question, plan: Plan, balance: Balance, totals: Totals) -> dict[str, object]:
