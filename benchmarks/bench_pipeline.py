@@ -53,9 +53,14 @@ def demo(folder: Path, regions: int, simus: int) -> Path:
 def run_beside_yardstick(work: str, lake: Path, *study: Path) -> Row:
     """`run` by this release into `lake`, and then by the earlier one into a lake of its own."""
     ours, release = command("run", *study, "--lake", lake), yardstick()
-    if release is None:
+    return _row(
+        work, ours, release and command("run", *study, "--lake", f"{lake}-yardstick", release=release)
+    )
+
+
+def _row(work: str, ours: Timing, theirs: Timing | None) -> Row:
+    if theirs is None:
         return Row(work, ours)
-    theirs = command("run", *study, "--lake", f"{lake}-yardstick", release=release)
     return Row(
         work, ours, "yardstick", theirs, f"it took {theirs.cpu_s:.3g} CPU s and {theirs.peak_mb:.0f} MB"
     )
@@ -63,14 +68,26 @@ def run_beside_yardstick(work: str, lake: Path, *study: Path) -> Row:
 
 def whole_runs(work: str, study: Path, lake: Path) -> Iterator[Row]:
     """From files to report, then with nothing to do, and then after each what-if. It edits the study."""
-    yield run_beside_yardstick(work, lake, study)
-    yield Row("  seconds by step", result=shares(lake))
-    yield run_beside_yardstick("  with nothing to do", lake, study)
+    text = study.read_text()
+    texts = {work: text, "  with nothing to do": text}
     for label, pattern, replacement in WHAT_IFS:
-        edited, found = re.subn(pattern, replacement, study.read_text(), count=1, flags=re.MULTILINE)
+        text, found = re.subn(pattern, replacement, text, count=1, flags=re.MULTILINE)
         assert found, f"{study} has no {label} to edit"
-        study.write_text(edited)
-        yield run_beside_yardstick(f"  a new {label}", lake, study)
+        texts[f"  a new {label}"] = text
+
+    def runs(lake: Path, release: Path) -> Iterator[Timing]:
+        for text in texts.values():
+            study.write_text(text)
+            yield command("run", study, "--lake", lake, release=release)
+
+    # Each release makes its runs in a row, as an analyst would. In turns, the one would find its files
+    # pushed out of the system's cache by the other's full run.
+    release = yardstick()
+    theirs = list(runs(Path(f"{lake}-yardstick"), release)) if release else [None] * len(texts)
+    for label, ours, other in zip(texts, runs(lake, CHECKOUT), theirs, strict=True):
+        yield _row(label, ours, other)
+        if label == work:
+            yield Row("  seconds by step", result=shares(lake))
 
 
 def shares(lake: Path) -> str:
