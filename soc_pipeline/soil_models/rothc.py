@@ -4,7 +4,7 @@ Four pools decay month by month: decomposable and resistant plant material (DPM,
 (BIO) and humus (HUM). Inert organic matter (IOM) never changes.
 """
 
-import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -32,29 +32,33 @@ def run(block: UnitBlock, start_t_c_ha: np.ndarray | None = None) -> np.ndarray:
 
     `start_t_c_ha` is DPM, RPM, BIO, HUM and IOM, as (5, units). By default they divide the soil's stock.
     """
-    years, scenarios, units = block.shape
-    covers, cover_of_scenario = _distinct_covers(block)
+    _, scenarios, units = block.shape
     arrivals: dict[tuple[int, bool], np.ndarray] = {}
     for (matter, month), t_c_ha in block.inputs_t_c_ha.items():
         arrivals[month, matter.processed] = arrivals.get((month, matter.processed), 0) + t_c_ha
-    inputs_t_c_ha = np.empty((units, years, len(arrivals), scenarios))
+    input_years = max(map(len, arrivals.values()), default=1)
+    inputs_t_c_ha = np.empty((len(arrivals), input_years, scenarios, units))
     for number, t_c_ha in enumerate(arrivals.values()):
-        inputs_t_c_ha[:, :, number] = np.moveaxis(t_c_ha, -1, 0)
-    start_t_c_ha = starting_pools(block) if start_t_c_ha is None else start_t_c_ha
-    stocks = _step_through_months(
-        np.repeat(start_t_c_ha.T[:, None], scenarios, axis=1),
-        1 / (1 + co2_ratio(block.clay_pct)),
-        (20 + 1.3 * block.clay_pct - 0.01 * block.clay_pct**2) * block.depth_cm / 23,
-        block.cell,
-        np.ascontiguousarray(block.tmean_c.T),
-        np.ascontiguousarray(block.pet_mm.T - block.prcp_mm.T),
-        covers,
-        cover_of_scenario,
-        inputs_t_c_ha,
-        np.array([month - 1 for month, _ in arrivals], dtype=int),
-        np.array([MANURE_SPLIT if processed else PLANT_SPLIT for _, processed in arrivals]).reshape(-1, 4),
+        inputs_t_c_ha[number] = t_c_ha
+    input_month = np.array([month - 1 for month, _ in arrivals], dtype=int)
+    splits = np.array([MANURE_SPLIT if processed else PLANT_SPLIT for _, processed in arrivals]).reshape(
+        -1, 4
     )
-    return stocks.T
+
+    start_t_c_ha = starting_pools(block) if start_t_c_ha is None else start_t_c_ha
+    unrespired_share = 1 / (1 + co2_ratio(block.clay_pct))
+    largest_deficit_mm = (20 + 1.3 * block.clay_pct - 0.01 * block.clay_pct**2) * block.depth_cm / 23
+    warmth = np.ascontiguousarray(_temperature_factor(block.tmean_c.T))
+    drying_mm = np.ascontiguousarray(block.pet_mm.T - block.prcp_mm.T)
+    stocks = np.empty(block.shape)
+    for cover, alike in _by_cover(block):
+        rates = _monthly_rates(len(stocks), warmth, drying_mm, block.cell, largest_deficit_mm, cover)
+        rates *= -DECAY_PER_YEAR[HUM] / MONTHS
+        humus_kept, pools = np.exp(rates, out=rates), np.tile(start_t_c_ha, (len(alike), 1, 1))
+        _step_through_months(
+            stocks, alike, pools, humus_kept, unrespired_share, inputs_t_c_ha, input_month, splits
+        )
+    return stocks
 
 
 def starting_pools(block: UnitBlock) -> np.ndarray:
@@ -75,86 +79,98 @@ def co2_ratio(clay_pct: np.ndarray) -> np.ndarray:
     return 1.67 * (1.85 + 1.60 * np.exp(-0.0786 * clay_pct))
 
 
-def _distinct_covers(block: UnitBlock) -> tuple[np.ndarray, np.ndarray]:
-    """The different covers as (units, covers, years, 12), and which of them each scenario has.
+def _by_cover(block: UnitBlock) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each different cover as (12, years or 1, units), and the scenarios that have it.
 
     Scenarios of equal cover have the same rates of decay, which are then computed only once.
     """
+    _, scenarios, units = block.shape
     numbers: dict[bytes, int] = {}
-    by_scenario = np.moveaxis(block.cover, 2, 0)
-    cover_of_scenario = [numbers.setdefault(cover.tobytes(), len(numbers)) for cover in by_scenario]
-    covers = block.cover.T[:, [cover_of_scenario.index(number) for number in numbers.values()]]
-    covers = np.broadcast_to(covers, (*covers.shape[:3], MONTHS))
-    return covers.copy(), np.resize(cover_of_scenario, block.shape[1])
+    covers = np.moveaxis(block.cover, 2, 0)
+    number_of = np.resize([numbers.setdefault(cover.tobytes(), len(numbers)) for cover in covers], scenarios)
+    for number in numbers.values():
+        alike = np.flatnonzero(number_of == number)
+        yield np.broadcast_to(covers[alike[0]], (MONTHS, covers.shape[2], units)).copy(), alike
 
 
-# Compiled, because in numpy this loop spends most of its time on temporary arrays.
+def _temperature_factor(tmean_c: np.ndarray) -> np.ndarray:
+    """a = 47.91 / (1 + exp(106.06 / (T + 18.27))), and 0 below -5 degrees."""
+    factor = 47.91 / (1 + np.exp(106.06 / (np.maximum(tmean_c, COLDEST_DECAY_C) + 18.27)))
+    return factor * (tmean_c >= COLDEST_DECAY_C)
+
+
+# The two loops are compiled, because in numpy they spend most of their time on temporary arrays. Units come
+# last in them, so that the processor can take several at once.
+@compiled(error_model="numpy")
+def _monthly_rates(
+    years: int,
+    warmth: np.ndarray,  # (cells, years or 1, 12), like the next
+    drying_mm: np.ndarray,  # PET less rain
+    cell: np.ndarray,  # (units,), like the next
+    largest_deficit_mm: np.ndarray,
+    covers: np.ndarray,  # (12, years or 1, units)
+) -> np.ndarray:
+    """The product a b c, as (years, 12, units)."""
+    units = len(cell)
+    rates, drying, dryness = np.empty((years, MONTHS, units)), np.empty((MONTHS, units)), np.zeros(units)
+    for year in range(years):
+        weather_year, cover_year = year % warmth.shape[1], year % covers.shape[1]
+        for unit in range(units):
+            for month in range(MONTHS):
+                rates[year, month, unit] = warmth[cell[unit], weather_year, month]
+                drying[month, unit] = drying_mm[cell[unit], weather_year, month]
+        for month in range(MONTHS):
+            for unit in range(units):
+                cover = covers[month, cover_year, unit]
+                now = _next_dryness(dryness[unit], drying[month, unit] / largest_deficit_mm[unit], cover)
+                shelter = 1 - (1 - RATE_UNDER_CROP) * cover
+                rates[year, month, unit] = rates[year, month, unit] * _moisture_factor(now) * shelter
+                dryness[unit] = now
+    return rates
+
+
 @compiled(error_model="numpy")
 def _step_through_months(
-    pools_of_units: np.ndarray,  # (units, scenarios, 5), which are changed in place
-    unrespired_share: np.ndarray,  # (units,), like the two that follow
-    largest_deficit_mm: np.ndarray,
-    cell: np.ndarray,
-    tmean_c: np.ndarray,  # (cells, years or 1, 12), like the next
-    drying_mm: np.ndarray,  # PET less rain
-    covers: np.ndarray,  # (units or 1, covers, years or 1, 12)
-    cover_of_scenario: np.ndarray,
-    inputs_t_c_ha: np.ndarray,  # (units, years, inputs, scenarios)
+    stocks: np.ndarray,  # (years, all scenarios, units), which are filled in
+    scenarios: np.ndarray,  # those to simulate
+    pools_of_scenarios: np.ndarray,  # (scenarios, 5, units), which are changed in place
+    humus_kept: np.ndarray,  # (years, 12, units): the share that does not decay
+    unrespired_share: np.ndarray,  # (units,)
+    inputs_t_c_ha: np.ndarray,  # (inputs, years or 1, all scenarios, units)
     input_month: np.ndarray,  # (inputs,); 0 is January
     input_split: np.ndarray,  # (inputs, 4)
-) -> np.ndarray:
-    """Stocks at the end of each year, as (units, scenarios, years)."""
-    units, years, inputs, scenarios = inputs_t_c_ha.shape
-    stocks = np.empty((units, scenarios, years))
-    warmth, rates = np.empty(MONTHS), np.empty(MONTHS)
-    kept = np.empty((covers.shape[1], MONTHS, 4))
-    for unit in range(units):
-        pools, dryness = pools_of_units[unit], np.zeros(len(kept))
-        for year in range(years):
-            weather_year = year % tmean_c.shape[1]
-            cover_row, cover_year = unit % len(covers), year % covers.shape[2]
-            for month in range(MONTHS):
-                warmth[month] = _temperature_factor(tmean_c[cell[unit], weather_year, month])
-
-            for each in range(len(kept)):
-                for month in range(MONTHS):
-                    cover = covers[cover_row, each, cover_year, month]
-                    drying = drying_mm[cell[unit], weather_year, month] / largest_deficit_mm[unit]
-                    dryness[each] = _next_dryness(dryness[each], drying, cover)
-                    shelter = 1 - (1 - RATE_UNDER_CROP) * cover
-                    rates[month] = warmth[month] * _moisture_factor(dryness[each]) * shelter
-                for month in range(MONTHS):
-                    kept[each, month, HUM] = math.exp(-DECAY_PER_YEAR[HUM] / MONTHS * rates[month])
-                # Each pool's rate is a whole multiple of humus's, and powers are quicker than exponentials.
-                for month in range(MONTHS):
-                    kept[each, month, DPM] = kept[each, month, HUM] ** 500
-                    kept[each, month, RPM] = kept[each, month, HUM] ** 15
-                    kept[each, month, BIO] = kept[each, month, HUM] ** 33
-
-            for month in range(MONTHS):
-                for scenario in range(scenarios):
-                    decayed = 0.0
-                    for pool in range(4):
-                        left = pools[scenario, pool] * kept[cover_of_scenario[scenario], month, pool]
-                        decayed += pools[scenario, pool] - left
-                        pools[scenario, pool] = left
-                    for pool in (BIO, HUM):
-                        pools[scenario, pool] += decayed * unrespired_share[unit] * DECAYED_SPLIT[pool]
-                for each in range(inputs):
+) -> None:
+    years, _, units = stocks.shape
+    kept, decayed = np.empty((4, units)), np.empty(units)
+    for year in range(years):
+        input_year = year % inputs_t_c_ha.shape[1]
+        for month in range(MONTHS):
+            # Each pool's rate is a whole multiple of humus's, and powers are quicker than exponentials.
+            for unit in range(units):
+                humus = kept[HUM, unit] = humus_kept[year, month, unit]
+                kept[DPM, unit], kept[RPM, unit], kept[BIO, unit] = humus**500, humus**15, humus**33
+            for place, scenario in enumerate(scenarios):
+                pools = pools_of_scenarios[place]
+                decayed[:] = 0
+                for pool in range(4):
+                    for unit in range(units):
+                        left = pools[pool, unit] * kept[pool, unit]
+                        decayed[unit] += pools[pool, unit] - left
+                        pools[pool, unit] = left
+                for pool in (BIO, HUM):
+                    for unit in range(units):
+                        pools[pool, unit] += decayed[unit] * unrespired_share[unit] * DECAYED_SPLIT[pool]
+                for each in range(len(input_month)):
                     if input_month[each] == month:
-                        for scenario in range(scenarios):
-                            t_c_ha = inputs_t_c_ha[unit, year, each, scenario]
-                            for pool in range(4):
-                                pools[scenario, pool] += t_c_ha * input_split[each, pool]
-            for scenario in range(scenarios):
-                stocks[unit, scenario, year] = pools[scenario].sum()
-    return stocks
-
-
-@compiled(error_model="numpy")
-def _temperature_factor(tmean_c: float) -> float:
-    """a = 47.91 / (1 + exp(106.06 / (T + 18.27))), and 0 below -5 degrees."""
-    return 0.0 if tmean_c < COLDEST_DECAY_C else 47.91 / (1 + math.exp(106.06 / (tmean_c + 18.27)))
+                        for pool in range(4):
+                            for unit in range(units):
+                                t_c_ha = inputs_t_c_ha[each, input_year, scenario, unit]
+                                pools[pool, unit] += t_c_ha * input_split[each, pool]
+        for place, scenario in enumerate(scenarios):
+            stocks[year, scenario] = 0
+            for pool in range(5):
+                for unit in range(units):
+                    stocks[year, scenario, unit] += pools_of_scenarios[place, pool, unit]
 
 
 @compiled()
