@@ -84,9 +84,10 @@ def draw_totals(
         return total(np.abs(parts.get(name, 0.0))) / np.where(size > 0, size, 1)
 
     correction, practice = (relative_sd(name) for name in ("correction_sd", "practice_sd"))
-    by_source = _gain_errors(totals(_removal_parts(balance, parts)), correction, accounting, chance)
-    net, whole_errors = _added_up(total(balance.net_t_co2e), by_source)
-    del by_source  # at Europe's size, each array of all regions' draws takes 20 MB
+    removal = totals(_removal_parts(balance, parts))
+    net, whole_errors = _added_up(
+        total(balance.net_t_co2e), _gain_errors(removal, correction, accounting, chance)
+    )
     soil_error = sum(whole_errors.values(), np.zeros(DRAWS))
     emitted, by_doubt = _factor_errors(balance, EMISSION_ITEMS, area_ha, chance)
     net -= emitted

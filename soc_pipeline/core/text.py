@@ -18,3 +18,8 @@ def inert(rows: pa.Table) -> pa.Table:
         if pa.types.is_string(field.type) or pa.types.is_large_string(field.type):
             rows = rows.set_column(i, field.name, pc.replace_substring_regex(rows[i], r"^\s*[-=+@']", r"'\0"))
     return rows
+
+
+def capitalised(text: str) -> str:
+    """Unlike `str.capitalize`, it leaves the N of "synthetic N" alone."""
+    return text[:1].upper() + text[1:]

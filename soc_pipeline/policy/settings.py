@@ -14,11 +14,16 @@ from soc_pipeline.sources.readers.settings import Label
 class LimitedQuantity:
     """What a limit is on."""
 
-    words: str
+    subject: str
     unit: str  # as it follows a number in a sentence
     total: str  # the total that it is made from
     as_pct: bool = False  # as a percentage of that total on all the land, or under the baseline
     with_setup: bool = False  # set-up costs count too
+    is_change: bool = False  # the limit is on the subject's change from the baseline
+
+    @property
+    def words(self) -> str:
+        return f"change in {self.subject}" if self.is_change else self.subject
 
 
 QUANTITIES = {
@@ -29,11 +34,11 @@ QUANTITIES = {
     "treated_units": LimitedQuantity("changed SimUs", "", "treated_units"),
     "treated_units_pct": LimitedQuantity("changed SimUs", " %", "treated_units", as_pct=True),
     "grain_t_dm_yr": LimitedQuantity("harvests", " t a year", "grain_t_dm_yr"),
-    "grain_change_pct": LimitedQuantity("change in harvests", " %", "grain_t_dm_yr", as_pct=True),
+    "grain_change_pct": LimitedQuantity("harvests", " %", "grain_t_dm_yr", as_pct=True, is_change=True),
     "straw_t_dm_yr": LimitedQuantity("straw removed", " t a year", "straw_t_dm_yr"),
-    "straw_change_pct": LimitedQuantity("change in straw removed", " %", "straw_t_dm_yr", as_pct=True),
+    "straw_change_pct": LimitedQuantity("straw removed", " %", "straw_t_dm_yr", as_pct=True, is_change=True),
     "n_kg_yr": LimitedQuantity("synthetic N", " kg a year", "n_kg_yr"),
-    "n_change_pct": LimitedQuantity("change in synthetic N", " %", "n_kg_yr", as_pct=True),
+    "n_change_pct": LimitedQuantity("synthetic N", " %", "n_kg_yr", as_pct=True, is_change=True),
     "soc_gain_t_c": LimitedQuantity("soil carbon gained", " t C", "soc_gain_t_c"),
     "net_t_co2e": LimitedQuantity("net benefit", " t CO2e", "net_t_co2e"),
 }

@@ -6,14 +6,13 @@ from soc_pipeline.account.items import EMISSION_ITEMS
 from soc_pipeline.account.wording import net_benefit, rounded
 from soc_pipeline.core.errors import some
 from soc_pipeline.core.places import ELSEWHERE
-from soc_pipeline.core.text import chance
+from soc_pipeline.core.text import capitalised, chance
 from soc_pipeline.policy.option_tables import MEAN_CLIMATE
 from soc_pipeline.policy.settings import QUANTITIES, Policy, TotalLimit
 
 # The topics of a policy's two notes of kind `result`.
 HEADLINE, GROUNDS = "headline", "grounds"
 
-CHANGE_IN = "change in "  # how the words for a relative change begin
 SMALLEST_CHANGE_PCT = 0.05  # less would print as zero
 # A break-even is worth saying only if a real leakage could reach it, in t CO2e per t: a judgement.
 PLAUSIBLE_LEAKAGE = {"lost grain": 3, "diverted straw": 1.5}
@@ -127,7 +126,7 @@ def grounds(summary: pd.Series) -> str:
     if summary.epic_area_pct > 0 and summary.epic_soc_gain_t_c != summary.claimed_soc_gain_t_c:
         where = "" if share == "100" else f"On the {share} % of the changed area that they cover, "
         text = f"{where}the runs of {summary.simulator} give {simulated} t C"
-        sentences.append(f"{text[0].upper()}{text[1:]} for {rounded(summary.claimed_soc_gain_t_c)} claimed.")
+        sentences.append(f"{capitalised(text)} for {rounded(summary.claimed_soc_gain_t_c)} claimed.")
     if summary.extrapolated_area_pct > 0:
         sentences.append(
             f"The gain is extrapolated on {summary.extrapolated_area_pct:.3g} % of the changed area."
@@ -187,8 +186,8 @@ def _limit(limit: TotalLimit) -> list[str]:
     for side, cap in (("at most", limit.at_most), ("at least", limit.at_least)):
         if isinstance(cap, dict):
             phrases.append(f"{quantity.words} {side} {_by_place(cap, quantity.unit)}")
-        elif cap is not None and quantity.words.startswith(CHANGE_IN):
-            phrases.append(_rise_or_fall(quantity.words.removeprefix(CHANGE_IN), side, cap) + each)
+        elif cap is not None and quantity.is_change:
+            phrases.append(_rise_or_fall(quantity.subject, side, cap) + each)
         elif cap is not None:
             phrases.append(f"{quantity.words} {side} {_exact(cap)}{quantity.unit}{each}")
     return phrases

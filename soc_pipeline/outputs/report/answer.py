@@ -111,7 +111,7 @@ def _facts(results: Results) -> Iterator[tuple[str, str]]:
         doubt = largest_doubt(results.where(POLICY_UNCERTAINTY, policy=first.policy))
         yield f"How sure is {subject}?", typeset(doubt)
         yield f"What does {subject} give, and when?", _path(results, first)
-        yield f"What does {subject} cost?", cards.cost(results, first)
+        yield f"What does {subject} cost?", typeset(cards.cost(results, first))
     yield "Warnings", _first_of(results.notes("warning", step="policies"))
     contradictions = results.on_topic("simulator_error", kind="warning")
     yield "Against field evidence", _joined(_literature(results), evidence.summary(results), *contradictions)

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from soc_pipeline.core.text import capitalised
 from soc_pipeline.lake.notes import NOTES
 from soc_pipeline.outputs.report.blocks import Card, Facts, Heading, Text
 from soc_pipeline.outputs.report.results import Results
-from soc_pipeline.outputs.report.wording import amount, capitalised, count, exact, typeset
+from soc_pipeline.outputs.report.wording import amount, count, exact, typeset
 from soc_pipeline.policy import wording
 from soc_pipeline.policy.settings import Policy
 from soc_pipeline.policy.tables import POLICY_COMPARISONS, POLICY_PATHS, POLICY_REGIONS
@@ -60,7 +61,7 @@ def cost(results: Results, summary: pd.Series) -> str:
     text += f"The net {noun} is {amount(sign * summary.cost_eur_yr, 'EUR a year')}"
     text += " at full uptake" if summary.uptake_years > 1 else ""
     text += f" (90 % interval {amount(low)} to {amount(high)})" if low < high else ""
-    return typeset(f"{text}.")
+    return f"{text}."
 
 
 def _what(results: Results, policy: str) -> str:

@@ -7,13 +7,14 @@ import pandas as pd
 
 from soc_pipeline.account.items import EMISSION_ITEMS
 from soc_pipeline.account.wording import DOUBTS, largest_doubt
+from soc_pipeline.core.text import capitalised
 from soc_pipeline.outputs.report import alternatives, charts
 from soc_pipeline.outputs.report.alternatives import NET_WITH_INTERVAL, OUTCOMES
 from soc_pipeline.outputs.report.blocks import Block, Choice, Field, Figure, Fold, Listing, Picker, label
 from soc_pipeline.outputs.report.charts import Chart
 from soc_pipeline.outputs.report.maps import change_map, practice_map
 from soc_pipeline.outputs.report.results import Results
-from soc_pipeline.outputs.report.wording import TONNES, amount, capitalised, count, typeset
+from soc_pipeline.outputs.report.wording import TONNES, amount, count, typeset
 from soc_pipeline.policy import tables
 
 CHOSEN = "Chosen practice"  # the title of its still

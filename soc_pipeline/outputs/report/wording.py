@@ -80,11 +80,6 @@ def typeset(sentence: str) -> str:
     return _TYPESET.sub(written, sentence)
 
 
-def capitalised(text: str) -> str:
-    """Unlike `str.capitalize`, it leaves the N of "synthetic N" alone."""
-    return text[:1].upper() + text[1:]
-
-
 def number(value: float, digits: int = 3) -> str:
     """A result to so many significant digits, zeros included, and no finer than a millionth."""
     if math.isnan(value):
